@@ -1,0 +1,1 @@
+"""Groups lazy tensors into kernels and writes their WGSL."""

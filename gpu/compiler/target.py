@@ -1,0 +1,15 @@
+"""What the compiler needs to know about a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    types: frozenset[str]  # the WGSL scalar types that it computes with
+    bindings: int  # storage buffers in one kernel
+    binding_bytes: int  # a longer buffer is bound as several windows
+    tensor_bytes: int
+    cpu_lanes: int = 0  # SIMD width of a software adapter; 0 selects the kernels shaped for GPUs
+
+    def windows(self, nbytes: int) -> int:
+        return 1 if nbytes <= self.binding_bytes else int((nbytes - 1) // self.binding_bytes + 1)

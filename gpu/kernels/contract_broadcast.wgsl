@@ -1,0 +1,25 @@
+{# For software adapters, where a thread is a SIMD lane and every load, from workgroup memory too, is a slow gather.
+   The workgroup is one subgroup: each lane loads a few rows of the left operand and broadcasts them to the rest. #}
+{% extends "kernels/contract.wgsl" %}
+
+{% block accumulate %}
+    for (var step = 0; step < {{ steps }}; step++) {
+        {{ declare(v.step) }}
+        {% for quad in quads %}
+        {% for k in range(4) %}
+        let b{{ quad }}_{{ k }} = vec4({% for value in right_quad(k, quad) %}{{ value }}, {% endfor %});
+        {% endfor %}
+        {% endfor %}
+        {% for first in range(0, tile.rows, tile.threads) %}
+        let own{{ first }} = vec4({% for value in left_quad(first) %}{{ value }}, {% endfor %});
+        {% for row in range(first, first + tile.threads) %}
+        let a{{ row }} = subgroupBroadcast(own{{ first }}, {{ row - first }}u);
+        {% for quad in quads %}
+        {% for k in range(4) %}
+        {{ multiply_add("sum%d_%d" % (row, quad), "a%d[%d]" % (row, k), "b%d_%d" % (quad, k)) }}
+        {% endfor %}
+        {% endfor %}
+        {% endfor %}
+        {% endfor %}
+    }
+{% endblock %}

@@ -1,0 +1,7 @@
+{% from "kernels/entry.wgsl" import main with context %}
+{{ main(threads) }}
+    let item = workgroup * {{ threads }} + thread;
+    if item >= {{ items }} { return; }
+    {{ declare(item) }}
+    {{ store(*lanes) }}
+}

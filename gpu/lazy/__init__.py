@@ -1,0 +1,1 @@
+"""Tensors that describe a computation instead of holding its result."""

@@ -1,0 +1,64 @@
+"""Conditions on values that are only known once the GPU has run, such as indices being in range."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from gpu.dtypes import UINT32
+from gpu.errors import Invalid
+from gpu.lazy.host import NotOnHost, values_of
+from gpu.lazy.reductions import reduce
+from gpu.lazy.sizes import Bindings, evaluate, is_static
+from gpu.lazy.tensor import Tensor
+
+CHECKED_ON_HOST = 64
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: Tensor
+    context: tuple[str, ...]
+    message: str
+    sizes: tuple[int, ...]
+
+    def error(self, bindings: Bindings) -> Invalid:
+        message = self.message.format(*(evaluate(size, bindings) for size in self.sizes))
+        return Invalid(": ".join((*self.context, message)), code="out_of_range")
+
+
+_checks: list[list[Check]] = []
+_context: list[str] = []
+
+
+@contextmanager
+def recording_checks() -> Iterator[list[Check]]:
+    _checks.append([])
+    try:
+        yield _checks[-1]
+    finally:
+        _checks.pop()
+
+
+@contextmanager
+def described_as(description: str) -> Iterator[None]:
+    """Names the work inside in the errors of its checks. If it is abandoned, so are they."""
+    recorded = len(_checks[-1])
+    _context.append(description)
+    try:
+        yield
+    except Exception:
+        del _checks[-1][recorded:]
+        raise
+    finally:
+        _context.pop()
+
+
+def require(condition: Tensor, message: str, *sizes: int) -> None:
+    """Fails the run unless `condition` holds everywhere. Each `{}` in `message` takes one of `sizes`."""
+    if is_static(*condition.shape) and condition.size <= CHECKED_ON_HOST:
+        with suppress(NotOnHost):
+            if not all(values_of(condition, read_inputs=False)):
+                raise Invalid(message.format(*sizes), code="out_of_range")
+            return
+    passed = reduce(condition.cast(UINT32), "min", range(condition.rank))
+    _checks[-1].append(Check(passed, tuple(_context), message, sizes))

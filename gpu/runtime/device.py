@@ -1,0 +1,157 @@
+"""One opened adapter: its pipelines, its memory, and the transfers to and from it."""
+
+import dataclasses
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+
+import numpy as np
+import wgpu
+
+from gpu.compiler.target import Target
+from gpu.dtypes import Array
+from gpu.errors import Error
+from gpu.runtime.adapters import adapters
+from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
+
+MOST_PIPELINES = 2048
+MOST_BINDINGS = 24
+_TYPE_FEATURES = {"shader-int64": ("i64", "u64"), "shader-f64": ("f64",)}
+_WEBGPU_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-buffer-size": 256 << 20,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-compute-invocations-per-workgroup": 256,
+}
+_SUBGROUP_SIZE = """
+@group(0) @binding(0) var<storage, read_write> lanes: u32;
+@compute @workgroup_size(1) fn main(@builtin(subgroup_size) size: u32) { lanes = size; }
+"""
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    memory_bytes: int = 8 << 30
+    tensor_bytes: int = 2**31 - 256  # addresses are 32-bit
+    portable: bool = False  # WebGPU's default limits and the kernels shaped for GPUs, whatever the adapter
+
+
+@dataclass
+class Activity:
+    """What the device has done since this was last reset."""
+
+    dispatches: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+    cache: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by cache, and whether it was a hit
+
+    def spend(self, **stages: float) -> None:
+        for stage, seconds in stages.items():
+            self.seconds[stage] = self.seconds.get(stage, 0) + seconds
+
+
+class Device:
+    def __init__(self, index: int = 0, options: DeviceOptions | None = None) -> None:
+        options = options or DeviceOptions()
+        self.info, adapter = list(adapters().items())[index]
+        features = {*_TYPE_FEATURES, "subgroup", "timestamp-query"} & set(adapter.features)
+        limits = {name: adapter.limits[name] for name in _WEBGPU_LIMITS}
+        if options.portable:
+            limits = {name: min(limits[name], default) for name, default in _WEBGPU_LIMITS.items()}
+        self.raw = adapter.request_device_sync(required_features=sorted(features), required_limits=dict(limits))
+        self.memory = Memory(self.raw, options.memory_bytes)
+        self.activity = Activity()
+        self.target = Target(
+            types=frozenset({"bool", "i32", "u32", "f32"}.union(*(_TYPE_FEATURES.get(f, ()) for f in features))),
+            bindings=min(limits["max-storage-buffers-per-shader-stage"], MOST_BINDINGS),
+            binding_bytes=min(limits["max-storage-buffer-binding-size"] // 256 * 256, 2**31),
+            tensor_bytes=min(limits["max-buffer-size"] // 256 * 256, options.tensor_bytes),
+        )
+        if self.info.software and "subgroup" in features and not options.portable:
+            self.target = dataclasses.replace(self.target, cpu_lanes=self._subgroup_size())
+        self.layout = cache(self._layout)
+        self._pipeline = lru_cache(MOST_PIPELINES)(self._compile)
+
+    def pipeline(self, source: str, reads: int, writes: int) -> wgpu.GPUComputePipeline:
+        hits = self._pipeline.cache_info().hits
+        pipeline = self._pipeline(source, reads, writes)
+        self.activity.cache["pipeline", self._pipeline.cache_info().hits > hits] += 1
+        return pipeline
+
+    def _compile(self, source: str, reads: int, writes: int) -> wgpu.GPUComputePipeline:
+        layout = self.raw.create_pipeline_layout(bind_group_layouts=[self.layout(reads, writes)])
+        try:
+            module = self.raw.create_shader_module(code=source)
+            return self.raw.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
+        except wgpu.GPUError as error:
+            failure = Error("a generated shader did not compile, which is a fault in shaderserve")
+            failure.add_note("\n".join(f"{n:4} {line}" for n, line in enumerate(source.splitlines(), 1)))
+            raise failure from error
+
+    def _layout(self, reads: int, writes: int) -> wgpu.GPUBindGroupLayout:
+        kinds = ["uniform", *["read-only-storage"] * reads, *["storage"] * writes]
+        compute = wgpu.ShaderStage.COMPUTE
+        entries = [{"binding": n, "visibility": compute, "buffer": {"type": kind}} for n, kind in enumerate(kinds)]
+        return self.raw.create_bind_group_layout(entries=entries)
+
+    def _subgroup_size(self) -> int:
+        module = self.raw.create_shader_module(code=_SUBGROUP_SIZE)
+        pipeline = self.raw.create_compute_pipeline(layout="auto", compute={"module": module})
+        answer = self.memory.allocate(4)
+        entries = [{"binding": 0, "resource": answer.raw}]
+        encoder = self.raw.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        compute.set_pipeline(pipeline)
+        compute.set_bind_group(0, self.raw.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries))
+        compute.dispatch_workgroups(1)
+        compute.end()
+        self.raw.queue.submit([encoder.finish()])
+        return int(np.frombuffer(self.raw.queue.read_buffer(answer.raw, 0, 4), np.uint32)[0])
+
+    def upload(self, array: Array) -> Buffer:
+        buffer = self.memory.allocate(array.nbytes, mapped=True)
+        if array.size:
+            buffer.raw.write_mapped(as_bytes(array))
+        buffer.raw.unmap()
+        return buffer
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def take_mapped(staging: Buffer, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    try:
+        return np.ndarray(shape, dtype, staging.raw.read_mapped(copy=False)).copy()
+    finally:
+        staging.raw.unmap()
+
+
+@dataclass(eq=False)
+class DeviceArray:
+    """A result that stays on the device for a later plan to read."""
+
+    device: Device
+    buffer: Buffer
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        return dataclasses.replace(self, shape=shape)
+
+    def download(self) -> Array:
+        size = round_up(math.prod(self.shape) * self.dtype.itemsize, 4)
+        staging = self.device.memory.pooled(size, DOWNLOAD)
+        encoder = self.device.raw.create_command_encoder()
+        encoder.copy_buffer_to_buffer(self.buffer.raw, 0, staging.raw, 0, size)
+        self.device.raw.queue.submit([encoder.finish()])
+        staging.raw.map_sync("READ_NOSYNC")
+        return take_mapped(staging, self.shape, self.dtype)
+
+
+Value = Array | DeviceArray
+
+
+def on_host(value: Value) -> Array:
+    return value.download() if isinstance(value, DeviceArray) else value
