@@ -1,0 +1,1 @@
+"""A call of one operator, made into a one-node model."""

@@ -1,0 +1,1 @@
+"""ONNX graphs: read from their files, checked, traced into lazy tensors and run."""

@@ -1,0 +1,1 @@
+"""The device queue: a supervised worker process for each adapter."""

@@ -1,0 +1,56 @@
+"""The worker process. Drivers and ONNX's native code can abort a process, so they only ever run here."""
+
+import itertools
+import logging
+import os
+import select
+import socket
+import sys
+import threading
+
+import service.operators  # noqa: F401
+from gpu.errors import Error
+from gpu.runtime.adapters import adapters
+from gpu.runtime.device import Device
+from service.engine import Engine
+from service.pool.channel import HEADER, Arena, remaining_bytes
+
+PULSE_SECONDS = 0.2
+RECURSION_LIMIT = 20_000  # expressions are walked recursively
+
+
+def _keep_pulse(replies: Arena) -> None:
+    """Shows the server that this process is not frozen, and ends it if the server goes, even in mid-job."""
+    for beat in itertools.count():
+        os.pwrite(replies.descriptor, bytes([beat % 256]), 0)
+        if select.select([sys.stdin], [], [], PULSE_SECONDS)[0]:
+            os._exit(0)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s worker: %(message)s")
+    sys.setrecursionlimit(RECURSION_LIMIT)
+    connection, requests, replies = (
+        socket.socket(fileno=int(sys.argv[1])),
+        Arena(int(sys.argv[2])),
+        Arena(int(sys.argv[3])),
+    )
+    threading.Thread(target=_keep_pulse, args=[replies], daemon=True).start()
+    incoming = connection.makefile("rb")
+    messages = (
+        requests.unpack(header, incoming.read(remaining_bytes(header)), copy=False)
+        for header in iter(lambda: incoming.read(HEADER.size), b"")
+    )
+    index, options, model_cache_bytes = next(messages)
+    try:
+        engine = Engine(Device(index, options), model_cache_bytes)
+    except Error as error:
+        connection.sendall(replies.pack(error))
+        return
+    connection.sendall(replies.pack(list(adapters())))
+    for job in messages:
+        connection.sendall(replies.pack(engine.do(job)))
+
+
+if __name__ == "__main__":
+    main()
