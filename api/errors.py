@@ -1,0 +1,63 @@
+"""Gives every failure the same JSON form, and its HTTP status."""
+
+import logging
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from api.bodies import json_response
+from gpu import errors
+from gpu.errors import Error
+
+STATUSES: dict[type[Error], int] = {
+    errors.Unreadable: 400,
+    errors.NotFound: 404,
+    errors.TooLarge: 413,
+    errors.Invalid: 422,
+    errors.QueueFull: 429,
+    errors.Unsupported: 501,
+    errors.Unavailable: 503,
+    errors.DeadlineExceeded: 504,
+    Error: 500,
+}
+LONGEST_MESSAGE = 4000
+
+log = logging.getLogger(__name__)
+
+
+def status_of(error: Error) -> int:
+    return next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+
+
+def error_body(error: Error) -> dict[str, Any]:
+    body = {"error": str(error)[:LONGEST_MESSAGE], "code": error.code}
+    return body | {"path": error.path[:LONGEST_MESSAGE]} if error.path else body
+
+
+async def _respond(request: Request, exception: Exception) -> Response:
+    status, headers = None, None
+    match exception:
+        case Error():
+            error = exception
+        case HTTPException():
+            status, headers = exception.status_code, dict(exception.headers or {})
+            code = {404: "not_found", 405: "method_not_allowed"}.get(status, "unreadable")
+            error = Error(f"{request.method} {request.url.path}: {exception.detail}", code=code)
+        case RequestValidationError():
+            problem = exception.errors()[0]
+            path = ".".join(map(str, problem["loc"]))
+            error = errors.Invalid(f"{path}: {problem['msg']}", code="invalid_request", path=path)
+        case MemoryError():
+            error = errors.OutOfMemory("the host ran out of memory")
+        case _:
+            error = Error("the request failed on a fault in shaderserve; the server's log has the details")
+    status = status or status_of(error)
+    request.scope["error_code"] = error.code
+    return json_response(error_body(error), status, {"Retry-After": "1"} if status in (429, 503) else headers)
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (Error, HTTPException, RequestValidationError, MemoryError, Exception):
+        app.add_exception_handler(kind, _respond)

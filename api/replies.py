@@ -1,0 +1,49 @@
+"""The part of a reply that operators and models share."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, cast, get_args
+
+import numpy as np
+from fastapi import Request
+
+from api.schemas import Checked
+from api.tensors.checking import check
+from api.tensors.decoding import Decoder
+from api.tensors.encoding import Encoding, encode
+from gpu.errors import Invalid
+from service.pool.jobs import Job, Outcome
+from service.pool.pool import Pool
+from service.types import HostValue
+
+ENCODING_PARAMETER = {"parameters": [{"name": "encoding", "in": "query", "schema": {"enum": get_args(Encoding)}}]}
+
+
+def encoding_of(request: Request) -> Encoding:
+    encoding = request.query_params.get("encoding", "values") if request.scope["query_string"] else "values"
+    if encoding not in ("values", "base64"):
+        raise Invalid(f"encoding is {encoding!r}, not values or base64", code="invalid_request", path="query.encoding")
+    return cast(Encoding, encoding)
+
+
+async def run_job(pool: Pool, job: Job) -> tuple[list[HostValue], dict[str, Any]]:
+    """Its results, and the reply's `run`."""
+    started = time.perf_counter()
+    outcome: Outcome = await pool.submit(job)
+    return outcome.answer, {
+        "device": outcome.device,
+        "dispatches": outcome.activity.dispatches,
+        "hostOps": outcome.host_operators,
+        "milliseconds": round((time.perf_counter() - started - outcome.activity.seconds["queue"]) * 1000, 3),
+    }
+
+
+def reported(results: Mapping[str, HostValue], asked: Checked, decoder: Decoder, encoding: Encoding) -> dict[str, Any]:
+    """The reply's `outputs`, and its `check` if anything was declared."""
+    report = check(results, asked.declarations, asked, decoder)
+    outputs = {name: encode(value, encoding) for name, value in results.items()}
+    return {"outputs": outputs, "check": report} if report else {"outputs": outputs}
+
+
+def total_bytes(value: HostValue) -> int:
+    return value.nbytes if isinstance(value, np.ndarray) else sum(map(total_bytes, value or []))

@@ -1,0 +1,1 @@
+"""The routes, a resource to a module."""

@@ -1,0 +1,1 @@
+"""Tensors in the fixture JSON schema."""
