@@ -97,4 +97,25 @@ fn mod_{{ T }}(a: {{ T }}, b: {{ T }}) -> {{ T }} {
     return select(rest, rest + b, rest != 0 && ((rest < 0) != (b < 0)));
 }
 
+{% set bits = T[1:] | int %}
+// WGSL takes the amount modulo the width. Here any other amount shifts every bit out.
+fn shift_left_{{ T }}(x: {{ T }}, amount: {{ T }}) -> {{ T }} {
+    return select({{ T }}(0), x << u32(amount), u{{ bits }}(amount) < {{ bits }});
+}
+
+fn shift_right_{{ T }}(x: {{ T }}, amount: {{ T }}) -> {{ T }} {
+    return select((x >> {{ bits - 1 }}u) >> 1u, x >> u32(amount), u{{ bits }}(amount) < {{ bits }});
+}
+
+// A negative exponent gives a fraction, which rounds toward zero.
+fn pow_{{ T }}(base: {{ T }}, exponent: {{ T }}) -> {{ T }} {
+    var product = {{ T }}(1);
+    var square = base;
+    for (var rest = u{{ bits }}(exponent); rest != 0; rest >>= 1u) {
+        product *= select({{ T }}(1), square, (rest & 1) != 0);
+        square *= square;
+    }
+    return select(product, {{ T }}(0), exponent < 0 && abs(base) != 1);
+}
+
 {% endfor %}

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Literal
 
-from gpu.dtypes import FLOAT32, FLOAT64
+from gpu.dtypes import BOOL, FLOAT32, FLOAT64
 from gpu.errors import Invalid
-from gpu.lazy.tensor import Tensor, broadcast_shapes
+from gpu.lazy.tensor import Tensor, broadcast_shapes, full
 from service.operators.axes import along, axis_in
 from service.operators.registry import operator
 
@@ -17,6 +17,13 @@ def _unary(name: str, function: str) -> None:
     @operator(name)
     def unary(x: Tensor) -> Tensor:
         return x.call(function)
+
+
+def _rounded(name: str) -> None:
+    @operator(name)
+    def rounded(x: Tensor) -> Tensor:
+        real = x.widened() if x.dtype.is_float else x.cast(FLOAT32)  # Erf took integers before opset 13
+        return real.call(name.lower()).cast(x.dtype)
 
 
 def _binary(name: str, function: Binary) -> None:
@@ -48,8 +55,12 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return base.cast(precise).call("pow", exponent.cast(precise)).cast(base.dtype)
 
 
-for _name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Erf"):
+for _name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Round"):
     _unary(_name, _name.lower())
+for _name in ("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
+    _rounded(_name)
+for _name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"):
+    _rounded(_name)
 _unary("BitwiseNot", "not")
 _unary("IsNaN", "is_nan")
 
@@ -76,6 +87,33 @@ for _name in ("And", "Or", "Xor"):
 _variadic("Sum", "add")
 _variadic("Max", "max")
 _variadic("Min", "min")
+
+
+@operator("Mean")
+def mean(*inputs: Tensor) -> Tensor:
+    return (reduce(Tensor.__add__, (x.widened() for x in inputs)) / len(inputs)).cast(inputs[0].dtype)
+
+
+@operator("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return (1 / x.widened()).cast(x.dtype)
+
+
+@operator("Sign")
+def sign(x: Tensor) -> Tensor:
+    signs = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+    return x.is_nan().where(x, signs) if x.dtype.is_float else signs
+
+
+@operator("IsInf")
+def is_inf(x: Tensor, *, detect_negative: bool, detect_positive: bool) -> Tensor:
+    wanted = (x < 0).where(full((), detect_negative, BOOL), full((), detect_positive, BOOL))
+    return x.call("is_inf") & wanted
+
+
+@operator("BitShift")
+def bit_shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    return x.call(f"shift_{direction.lower()}", amount)
 
 
 @operator("Mod")
