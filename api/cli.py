@@ -3,20 +3,24 @@
 import argparse
 import logging
 import os
+import re
 import shlex
 import sys
+from collections.abc import Iterable
 from importlib.metadata import version
 
 import pydantic
 import uvloop
 
-from api.server import serve
 from api.settings import Settings
 from gpu.errors import Error
 
+MODEL_HELP = "an .onnx file, a folder of them, or NAME=PATH"
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
-    for name, field in Settings.model_fields.items():
+
+def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        field = Settings.model_fields[name]
         flag, default = f"--{name.replace('_', '-')}", field.default
         if field.annotation is bool:
             parser.add_argument(flag, action="store_true", default=None, help=field.description)
@@ -25,38 +29,67 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
             parser.add_argument(flag, help=f"{field.description} (default: {shown})")
 
 
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="shaderserve", description="ONNX operators and models on any GPU, over HTTP.")
     parser.add_argument("--version", action="version", version=version("shaderserve"))
     commands = parser.add_subparsers(dest="command", required=True)
-    serving = commands.add_parser(
-        "serve", help="start the server", epilog="Each flag is also a variable: --max-body is SHADERSERVE_MAX_BODY."
-    )
-    serving.add_argument(
-        "models",
-        nargs="*",
-        metavar="MODEL",
-        default=shlex.split(os.environ.get("SHADERSERVE_MODELS", "")),
-        help="an .onnx file, a folder of them, or NAME=PATH",
-    )
-    _add_settings(serving)
+
+    epilog = "Each flag is also a variable: --max-body is SHADERSERVE_MAX_BODY."
+    serve = commands.add_parser("serve", help="start the server", epilog=epilog)
+    models = shlex.split(os.environ.get("SHADERSERVE_MODELS", ""))
+    serve.add_argument("models", nargs="*", metavar="MODEL", default=models, help=MODEL_HELP)
+    _add_settings(serve, Settings.model_fields)
+
+    check = commands.add_parser("check", help="list all that is unsupported in models; exits with 1 if anything is")
+    check.add_argument("models", nargs="+", metavar="MODEL", help=MODEL_HELP)
+
+    conformance = commands.add_parser("conformance", help="run ONNX's test suite here; exits with 1 if a test fails")
+    conformance.add_argument("--match", type=_pattern, default="", metavar="REGEX", help="only tests with such names")
+    conformance.add_argument("--json", action="store_true", help="print the results as JSON, by operator too")
+    _add_settings(conformance, ["require_gpu", "portable"])
     return parser
+
+
+async def _run(arguments: argparse.Namespace, settings: Settings) -> bool:
+    """Each command imports what it needs, so that none waits for another's libraries."""
+    if arguments.command == "check":
+        from api.commands.check import check
+
+        return await check(settings, arguments.models)
+    if arguments.command == "conformance":
+        from api.commands.conformance import conformance
+
+        return await conformance(settings, arguments.match, as_json=arguments.json)
+    from api.commands.serve import serve
+
+    await serve(settings, arguments.models)
+    return True
 
 
 def main() -> None:
     parser = _parser()
-    arguments, rest = parser.parse_known_args()
-    if any(word.startswith("-") for word in rest):
+    arguments, rest = parser.parse_known_args()  # argparse leaves over the models that follow a flag
+    if rest and ("models" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    arguments.models = getattr(arguments, "models", []) + rest
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    logging.getLogger("api").setLevel(logging.INFO)
     try:
         settings = Settings(
             **{k: v for k, v in vars(arguments).items() if k in Settings.model_fields and v is not None}
         )
-        uvloop.run(serve(settings, arguments.models + rest))
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         parser.error(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}")
+    try:
+        sys.exit(0 if uvloop.run(_run(arguments, settings)) else 1)
     except Error as error:
         sys.exit(f"shaderserve: {error}")
     except KeyboardInterrupt:

@@ -63,14 +63,14 @@ def _check(got: HostValue, wanted: Declaration, case: Tolerances, decoder: Decod
     )
     if absolute is None and relative is None:
         absolute = relative = default_tolerance(dtype)
-    excess = _excess(got.ravel(), want.ravel(), dtype, absolute or 0, relative or 0, bool(allow_nan))
-    if not excess.any():
+    off = excess(got.ravel(), want.ravel(), dtype, absolute or 0, relative or 0, bool(allow_nan))
+    if not off.any():
         return report(None)
-    worst = int(excess.argmax())
+    worst = int(off.argmax())
     index = [int(at) for at in np.unravel_index(worst, got.shape)]
     pair = {"got": got.ravel()[worst], "want": want.ravel()[worst]}
     reason = (
-        f"{np.count_nonzero(excess)} of {got.size} elements differ; at {index} it is {pair['got']}, not {pair['want']}"
+        f"{np.count_nonzero(off)} of {got.size} elements differ; at {index} it is {pair['got']}, not {pair['want']}"
     )
     shown = {side: _scalar(np.array([value], dtype.numpy), dtype) for side, value in pair.items()}
     return report(reason, worst={"index": index, **shown})
@@ -82,7 +82,7 @@ def _scalar(one: Array, dtype: DType) -> Any:
     return listed(one, dtype)[0]
 
 
-def _excess(got: Array, want: Array, dtype: DType, absolute: float, relative: float, allow_nan: bool) -> Array:
+def excess(got: Array, want: Array, dtype: DType, absolute: float, relative: float, allow_nan: bool) -> Array:
     """How far each element is off, or 0 where it passes."""
     if not (dtype.is_float or dtype.is_integer):
         return np.not_equal(got, want)

@@ -44,7 +44,7 @@ class Memory:
         self._device, self.budget, self.used = device, budget, 0
         self.plans: OrderedDict[Hashable, Any] = OrderedDict()
         self.constants: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
-        self._pool: WeakValueDictionary[tuple[int, int, int], Buffer] = WeakValueDictionary()
+        self.pool: WeakValueDictionary[tuple[int, int, int], Buffer] = WeakValueDictionary()
 
     def allocate(self, nbytes: int, usage: int = STORAGE, *, mapped: bool = False) -> Buffer:
         size = round_up(max(nbytes, 1), SMALLEST_BUFFER)
@@ -64,13 +64,10 @@ class Memory:
     def pooled(self, nbytes: int, usage: int = STORAGE, number: int = 0) -> Buffer:
         """A buffer that other plans use too, which is safe because they run one at a time."""
         key = size_class(nbytes), usage, number
-        buffer = self._pool.get(key)
+        buffer = self.pool.get(key)
         if buffer is None:
-            buffer = self._pool[key] = self.allocate(key[0], usage)
+            buffer = self.pool[key] = self.allocate(key[0], usage)
         return buffer
-
-    def scratch(self) -> list[Buffer]:
-        return [buffer for (_, usage, _), buffer in self._pool.items() if usage == STORAGE]
 
     def recall(self, key: Hashable) -> Any:
         plan = self.plans.get(key)

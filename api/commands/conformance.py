@@ -1,0 +1,143 @@
+"""`shaderserve conformance`: runs ONNX's own test suite on this machine's adapter."""
+
+import json
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from rich.console import Console
+from rich.progress import track
+
+from api.settings import Settings
+from api.tensors.checking import excess
+from gpu import dtypes
+from gpu.errors import Error
+from service.graphs.schemas import OUT_OF_SCOPE
+from service.models import Models, source_of
+from service.pool.pool import Pool
+from service.types import HostValue
+
+RANDOM = {"Bernoulli", "RandomUniformLike"}  # ONNX defines no generator, so only shapes and dtypes can be compared
+FOURIER = {"DFT", "STFT"}
+
+
+@dataclass(frozen=True)
+class Test:
+    name: str
+    model: onnx.ModelProto
+    inputs: list[HostValue]
+    outputs: list[HostValue]
+    relative: float
+    absolute: float
+
+    @property
+    def operators(self) -> set[str]:
+        return {node.op_type for node in self.model.graph.node}
+
+    @property
+    def is_random(self) -> bool:
+        drops = "Dropout" in self.operators and len(self.inputs) == 3 and all(map(np.any, self.inputs[1:]))  # type: ignore[arg-type]
+        return drops or bool(self.operators & RANDOM)
+
+    def mismatch(self, got: HostValue, want: HostValue) -> str | None:
+        if isinstance(want, list) and isinstance(got, list) and len(got) == len(want):
+            return next(filter(None, map(self.mismatch, got, want)), None)
+        if not (isinstance(want, np.ndarray) and isinstance(got, np.ndarray)):
+            return None if got is want else "an output is not the tensor, sequence or optional expected"
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            return f"got {got.dtype} {list(got.shape)}, not {want.dtype} {list(want.shape)}"
+        dtype = dtypes.of(want.dtype)
+        absolute, relative = (self.absolute, self.relative) if dtype.is_float else (0, 0)
+        if dtype is dtypes.BFLOAT16:
+            relative = max(relative, 2**-6)  # as in ONNX's own runner
+        if self.operators & FOURIER:  # the expected zeros hold the rounding noise of another algorithm
+            absolute = max(absolute, 1e-6 * float(np.abs(want).max()))
+        off = excess(got.ravel(), want.ravel(), dtype, absolute, relative, allow_nan=True)
+        if self.is_random or not off.any():
+            return None
+        return f"element {off.argmax()} is {got.flat[off.argmax()]}, not {want.flat[off.argmax()]}"
+
+
+def _host_value(value: Any) -> HostValue:
+    if value is None or isinstance(value, list):
+        return value and list(map(_host_value, value))
+    array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    if array.dtype.kind not in "OUS":
+        return array
+    return np.array([v.decode() if isinstance(v, bytes) else str(v) for v in array.flat], object).reshape(array.shape)
+
+
+def _tests() -> Iterator[Test]:
+    from onnx.backend.test.loader import load_model_tests  # it builds every test on import, which takes seconds
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = [*load_model_tests(kind="node"), *load_model_tests(kind="simple")]
+    for case in cases:
+        folder = Path(case.model_dir or "")
+        model = case.model or onnx.load(folder / "model.onnx")
+        if any(node.domain in OUT_OF_SCOPE for node in model.graph.node):
+            continue
+        data = (
+            case.data_sets[0] if case.data_sets else (_stored(folder, model, "input"), _stored(folder, model, "output"))
+        )
+        inputs, outputs = ([_host_value(value) for value in side] for side in data)
+        yield Test(case.name, model, inputs, outputs, case.rtol, case.atol)
+
+
+def _stored(folder: Path, model: onnx.ModelProto, side: str) -> Iterator[Any]:
+    for place, file in enumerate(sorted(folder.glob(f"test_data_set_0/{side}_*.pb"))):
+        if getattr(model.graph, side)[place].type.HasField("sequence_type"):
+            yield onnx.numpy_helper.to_list(onnx.SequenceProto.FromString(file.read_bytes()))
+        else:
+            yield onnx.load_tensor(file)
+
+
+async def _failure(pool: Pool, models: Models, test: Test) -> str | None:
+    try:
+        model = await models.receive(source_of(test.model.SerializeToString()))
+        weights = {tensor.name for tensor in test.model.graph.initializer}
+        names = [name for name in model.interface.inputs if name not in weights]
+        outcome = await pool.submit(model.job(dict(zip(names, test.inputs, strict=True))))
+    except Error as error:
+        return str(error)
+    return test.mismatch(outcome.answer, test.outputs)
+
+
+async def conformance(settings: Settings, pattern: re.Pattern[str], *, as_json: bool) -> bool:
+    console = Console(stderr=True)
+    with console.status("Building ONNX's tests"):
+        tests = [test for test in _tests() if pattern.search(test.name)]
+    failures: dict[str, str] = {}
+    operators: dict[str, dict[str, int]] = defaultdict(lambda: {"passed": 0, "tests": 0})
+    async with Pool(settings.pool) as pool:
+        models, info = Models(pool), pool.devices[0].info
+        device = f"{info.name}, {info.driver}" if info else ""
+        for test in track(tests, device, console=console):
+            if failure := await _failure(pool, models, test):
+                failures[test.name] = failure
+            for operator in test.operators:
+                operators[operator]["passed"] += failure is None
+                operators[operator]["tests"] += 1
+    passed = len(tests) - len(failures)
+    if as_json:
+        report = {
+            "device": device,
+            "onnx": onnx.__version__,
+            "passed": passed,
+            "failures": failures,
+            "operators": operators,
+        }
+        print(json.dumps(report, indent=2))
+    else:
+        print(
+            *(f"{name}: {failure}" for name, failure in failures.items()),
+            f"{passed} passed, {len(failures)} failed",
+            sep="\n",
+        )
+    return passed > 0 and not failures

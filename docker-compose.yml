@@ -1,0 +1,7 @@
+services:
+  shaderserve:
+    build: .
+    ports:
+      - "127.0.0.1:8000:8000"
+    volumes:
+      - ./models:/models:ro
