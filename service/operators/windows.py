@@ -1,14 +1,19 @@
 """The sliding window that convolutions and pools share."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from gpu.errors import Invalid
-from gpu.lazy.expr import TRUE, Expr, all_of
+from gpu.lazy.expr import TRUE, Expr, all_of, coordinates, fold, literal
+from gpu.lazy.reductions import identity_of, reduce
 from gpu.lazy.sizes import always_equal, ceil_div
+from gpu.lazy.tensor import Position, Tensor, tabulate
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
+
+LONGEST_LOOP = 256  # taps: a larger window is shared between threads
 
 
 @dataclass(frozen=True)
@@ -88,3 +93,16 @@ def sliding_window(
             raise Invalid(f"a window of {span} does not fit a padded size of {room + span}", code="shape_mismatch")
         axes.append(WindowAxis(extent, size, stride, dilation, before, after, max(outputs, 0)))
     return Window(axes, ceil_mode)
+
+
+def over_taps(
+    shape: Sequence[int], taps: Sequence[int], function: str, term: Callable[[Position, Position], Expr]
+) -> Tensor:
+    """At each position of `shape`, `term(position, tap)` combined over a grid of taps, as `reduce` would."""
+    rank = len(shape)
+    if math.prod(taps) > LONGEST_LOOP:
+        terms = tabulate((*shape, *taps), lambda *at: term(at[:rank], at[rank:]))
+        return reduce(terms, function, range(rank, terms.rank)).reshape(shape)
+    dtype = term(coordinates(shape), coordinates(taps, "tap")).dtype
+    nothing = literal(identity_of(function, dtype), dtype)
+    return tabulate(shape, lambda *at: fold(taps, nothing, lambda so_far, *tap: so_far.call(function, term(at, tap))))
