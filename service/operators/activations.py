@@ -40,13 +40,13 @@ def tanh(x: Values) -> Values:
 @operator("Softplus")
 def softplus(x: Values) -> Values:
     wide = x.widened()
-    return (relu(wide) + (-abs(wide)).exp().call("log1p")).cast(x.dtype)
+    return (relu(wide) + (-wide.call("abs")).exp().call("log1p")).cast(x.dtype)
 
 
 @operator("Softsign")
 def softsign(x: Values) -> Values:
     wide = x.widened()
-    return (wide / (abs(wide) + 1)).cast(x.dtype)
+    return (wide / (wide.call("abs") + 1)).cast(x.dtype)
 
 
 @operator("Gelu")

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Literal
 
-from gpu.dtypes import BOOL, FLOAT32, FLOAT64
+from gpu.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from gpu.errors import Invalid
+from gpu.lazy.checks import require
 from gpu.lazy.tensor import Tensor, broadcast_shapes, full
 from service.operators.axes import along, axis_in
 from service.operators.registry import operator
@@ -46,13 +47,24 @@ def _variadic(name: str, function: str) -> None:
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
+    dtypes = base.dtype, exponent.dtype
     if exponent.uniform is not None and exponent.uniform.number in (1, 2, 3):
-        product = reduce(Tensor.__mul__, [base] * int(exponent.uniform.number))
-        return product.broadcast_to(broadcast_shapes(base.shape, exponent.shape))
+        product = reduce(Tensor.__mul__, [base.widened()] * int(exponent.uniform.number))
+        return product.cast(base.dtype).broadcast_to(broadcast_shapes(base.shape, exponent.shape))
     if base.dtype.is_integer and exponent.dtype.is_integer:
-        return base.call("pow", exponent.cast(base.dtype))
-    precise = FLOAT64 if FLOAT64 in (base.dtype, exponent.dtype) else FLOAT32
-    return base.cast(precise).call("pow", exponent.cast(precise)).cast(base.dtype)
+        whole = base.dtype if exponent.dtype.limits[1] <= base.dtype.limits[1] else INT64
+        return base.cast(whole).call("pow", exponent.cast(whole)).cast(base.dtype)
+    real = FLOAT64 if FLOAT64 in dtypes or base.dtype.is_integer else FLOAT32
+    result = base.cast(real).call("pow", exponent.cast(real))
+    if exponent.dtype.is_integer:  # as a float, a large odd exponent is even
+        result = (exponent & 1).equals(1).where(result.call("copy_sign", base.cast(real)), result)
+    return result.cast(base.dtype)
+
+
+def _divisor(x: Tensor) -> Tensor:
+    if x.dtype.is_integer:
+        require(~x.equals(0), "an integer is divided by zero")
+    return x
 
 
 for _name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Round"):
@@ -68,7 +80,7 @@ _BINARY: dict[str, Binary] = {
     "Add": lambda a, b: a + b,
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
-    "Div": lambda a, b: a / b,
+    "Div": lambda a, b: a / _divisor(b),
     "Pow": power,
     "Equal": lambda a, b: a.equals(b),
     "Less": lambda a, b: a < b,
@@ -84,14 +96,18 @@ for _name, _function in _BINARY.items():
 for _name in ("And", "Or", "Xor"):
     operator(f"Bitwise{_name}")(_BINARY[_name])
 
-_variadic("Sum", "add")
 _variadic("Max", "max")
 _variadic("Min", "min")
 
 
+@operator("Sum")
+def sum_(*inputs: Tensor) -> Tensor:
+    return reduce(Tensor.__add__, (x.widened() for x in inputs)).cast(inputs[0].dtype)
+
+
 @operator("Mean")
 def mean(*inputs: Tensor) -> Tensor:
-    return (reduce(Tensor.__add__, (x.widened() for x in inputs)) / len(inputs)).cast(inputs[0].dtype)
+    return (sum_(*(x.widened() for x in inputs)) / len(inputs)).cast(inputs[0].dtype)
 
 
 @operator("Reciprocal")
@@ -118,7 +134,7 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"])
 
 @operator("Mod")
 def modulo(a: Tensor, b: Tensor, *, fmod: Literal[0, 1]) -> Tensor:
-    return a.call("fmod" if fmod else "mod", b)
+    return a.call("fmod" if fmod else "mod", _divisor(b))
 
 
 @operator("Where")
