@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gpu.dtypes import BOOL, UINT32, DType
-from gpu.errors import Invalid
+from gpu.errors import Invalid, TooLarge
 from gpu.lazy.expr import Expr, literal, unflatten
 from gpu.lazy.sizes import ceil_div, typical
 from gpu.lazy.tensor import Contract, Reduce, Tensor, full, interned, tabulate
@@ -51,6 +51,8 @@ def _in_pieces(x: Tensor, first: int, rank: int, fill: float) -> Tensor:
     """`rank` axes, from `first` on, as one run cut into [pieces, PIECE]."""
     extents = x.shape[first : first + rank]
     count = math.prod(extents)
+    if count > 2**31 - PIECE:
+        raise TooLarge(f"a sum over {count} elements is over the limit of {2**31 - PIECE}")
 
     def element(*at: Expr) -> Expr:
         index = at[first] * PIECE + at[first + 1]

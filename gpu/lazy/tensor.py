@@ -11,15 +11,17 @@ import numpy as np
 
 from gpu import dtypes
 from gpu.dtypes import INDEX, Array, DType
-from gpu.errors import Invalid
+from gpu.errors import Invalid, TooLarge
 from gpu.lazy import expr as scalar
 from gpu.lazy.arithmetic import Arithmetic
 from gpu.lazy.expr import TRUE, ZERO, Expr, coordinates, flatten, literal, substitute, unflatten, walk
-from gpu.lazy.sizes import always_equal, is_static
+from gpu.lazy.sizes import always_equal, current, is_static
 
 Shape = tuple[int, ...]
 Position = tuple[Expr, ...]
 T = TypeVar("T", bound="Tensor")
+
+MOST_AXES = 64  # as in NumPy
 
 _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
@@ -66,6 +68,7 @@ class Tensor(Arithmetic):
     def reshape(self, shape: Sequence[int]) -> "Tensor":
         if math.prod(shape) != self.size:
             raise Invalid(f"shape {list(self.shape)} cannot be reshaped to {list(shape)}", code="shape_mismatch")
+        _check_shape(shape)
         if len(shape) == self.rank and all(map(always_equal, shape, self.shape)):
             return self
         return self._reshaped(tuple(shape))
@@ -218,10 +221,19 @@ class Scatter(Tensor):
         super().__init__(shape, writes[0].value.dtype, (read.detail for read in _reads_in(*parts)), fixed)
 
 
-def tabulate(shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
-    """The tensor whose element at `(i, j, ...)` is `element(i, j, ...)`."""
+def _check_shape(shape: Sequence[int]) -> None:
+    """Only stored tensors must fit in memory, but the positions in any must fit in an index."""
+    if len(shape) > MOST_AXES:
+        raise TooLarge(f"a tensor of {len(shape)} axes is over the limit of {MOST_AXES}")
     if any(extent < 0 for extent in shape):
         raise Invalid(f"shape {list(shape)} has a negative dimension")
+    if any(extent >= 2**31 for extent in shape) or math.prod(filter(None, map(current, shape))) >= 2**56:
+        raise TooLarge(f"shape {list(shape)} is over the limit of {2**31 - 1} elements to an axis")
+
+
+def tabulate(shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
+    """The tensor whose element at `(i, j, ...)` is `element(i, j, ...)`."""
+    _check_shape(shape)
     shape = tuple(0 if extent == 0 else extent for extent in shape)
     return interned(Map, shape, element(*coordinates(shape)))
 

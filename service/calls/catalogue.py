@@ -5,7 +5,6 @@ from typing import Any
 
 import onnx
 
-import service.operators  # noqa: F401
 from gpu.errors import NotFound
 from service.graphs.schemas import OUT_OF_SCOPE, Parameter, Schema, find_schema, newest_opset, versions
 from service.names import suggestion

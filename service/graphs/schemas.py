@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 from gpu.dtypes import DType
 from gpu.errors import Invalid, Unsupported
 from service.names import suggestion
+from service.operators import register_all
 from service.operators.registry import IMPLEMENTATIONS
 from service.types import SCHEMA_NAME
 
@@ -99,6 +100,7 @@ class Schema:
 @cache
 def versions() -> dict[tuple[str, str], list[Schema]]:
     """By domain and name, oldest first."""
+    register_all()
     found: dict[tuple[str, str], list[Schema]] = {}
     for raw in sorted(
         onnx.defs.get_all_schemas_with_history(), key=lambda raw: (raw.domain, raw.name, raw.since_version)

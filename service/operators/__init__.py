@@ -1,7 +1,10 @@
-"""The operators, a family to a module. Importing this package registers them all."""
+"""The operators, a family to a module."""
 
 import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+
+def register_all() -> None:
+    """Not done on import, because operators that run subgraphs import the code that looks operators up."""
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")

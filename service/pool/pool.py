@@ -130,7 +130,7 @@ class Pool:
                     if not started.done():
                         started.set_result(found)
                     await self._serve_until_failure(state, worker)
-            except (Error, OSError) as error:
+            except Exception as error:
                 if not started.done():
                     return started.set_exception(error)
                 log.error("Device %d did not restart: %s", state.index, error)

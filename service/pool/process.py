@@ -45,7 +45,9 @@ class WorkerProcess:
         self._writer.close()
         self._requests.close()
         self._replies.close()
-        await self._process.communicate(b"")
+        assert self._process.stdin
+        self._process.stdin.close()
+        await self._process.wait()
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):

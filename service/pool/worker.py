@@ -8,7 +8,6 @@ import socket
 import sys
 import threading
 
-import service.operators  # noqa: F401
 from gpu.errors import Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.device import Device

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 
-import service.operators  # noqa: F401
 from gpu.errors import Unsupported
 from gpu.runtime.device import Device
 from service.graphs.loading import load_graph

@@ -10,7 +10,6 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-import service.operators  # noqa: F401
 from gpu.runtime.device import Device, DeviceOptions
 from gpu.runtime.memory import STORAGE
 from service.graphs.loading import load_graph
