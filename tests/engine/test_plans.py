@@ -16,7 +16,8 @@ LAYER_NORM = """mean{n} = ReduceMean<axes = [-1]>({x})  centred{n} = Sub({x}, me
     variance{n} = ReduceMean<axes = [-1]>(square{n})  padded{n} = Add(variance{n}, tiny)  spread{n} = Sqrt(padded{n})
     unit{n} = Div(centred{n}, spread{n})  scaled{n} = Mul(unit{n}, bias)  {y} = Add(scaled{n}, bias)"""
 ENCODER = f"""g (float[batch, length, 64] x, float[batch, 1, 1, length] mask) => (y)
-<float one = {{1}}, float two = {{2}}, float tiny = {{1e-5}}, int64[2] heads = {{2, 32}}, int64[3] flat = {{0, 0, 64}}> {{
+<float one = {{1}}, float two = {{2}}, float tiny = {{1e-5}}, int64[2] heads = {{2, 32}},
+ int64[3] flat = {{0, 0, 64}}> {{
     outer = Shape<end = 2>(x)  split = Concat<axis = 0>(outer, heads)
     q0 = MatMul(x, wq)  q1 = Add(q0, bias)  q2 = Reshape(q1, split)  q = Transpose<perm = [0, 2, 1, 3]>(q2)
     k0 = MatMul(x, wk)  k1 = Add(k0, bias)  k2 = Reshape(k1, split)  k = Transpose<perm = [0, 2, 3, 1]>(k2)
