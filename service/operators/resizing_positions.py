@@ -64,7 +64,7 @@ class Positions:
         if self.count > LONGEST_TABLE:
             raise TooLarge(f"at this scale an axis can be resized to {LONGEST_TABLE} elements, not {self.count}")
         steps = np.arange(int(self.count), dtype=np.int64 if self._largest < 2**63 else object)
-        return steps * int(self.slope) + int(self.offset)
+        return np.asarray(steps * int(self.slope) + int(self.offset))
 
     @cached_property
     def _wholes(self) -> Constant:

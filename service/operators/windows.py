@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from gpu.errors import Invalid
-from gpu.lazy.expr import TRUE, Expr, all_of, coordinates, fold, literal
+from gpu.errors import Invalid, TooLarge
+from gpu.lazy.expr import TRUE, ZERO, Expr, all_of, coordinates, fold, literal
 from gpu.lazy.reductions import identity_of, reduce
 from gpu.lazy.sizes import always_equal, ceil_div
 from gpu.lazy.tensor import Position, Tensor, tabulate
+from gpu.lazy.views import replaced
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 
+LONGEST_AXIS = 2**31  # with its padding: positions are 32-bit
 LONGEST_LOOP = 256  # taps: a larger window is shared between threads
 
 
@@ -24,10 +26,24 @@ class WindowAxis:
     dilation: int
     before: int
     after: int
-    outputs: int
+    outputs: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def padded_by(self, padding: int, auto_pad: AutoPad) -> "WindowAxis":
+        before = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
+        return replace(self, before=before, after=padding - before)
 
     def source(self, output: Expr, tap: Expr) -> Expr:
         return output * self.stride + tap * self.dilation - self.before
+
+    def taps_between(self, output: Expr, start: int, stop: int) -> Expr:
+        """How many taps of a window fall on the positions from `start` up to `stop`."""
+        origin = self.source(output, ZERO)
+        first, end = ((-origin + edge + self.dilation - 1) // self.dilation for edge in (start, stop))
+        return (end.minimum(self.kernel) - first.maximum(0)).maximum(0)
 
 
 @dataclass(frozen=True)
@@ -53,12 +69,34 @@ class Window:
         )
         return position, inside
 
+    def only(self, axis: int, extents: Sequence[int]) -> "Window":
+        """The part that slides along one axis, for an input whose other axes have these `extents`."""
+        still = [WindowAxis(extent, 1, 1, 1, 0, 0, extent) for extent in extents]
+        return Window(list(replaced(still, axis, self.axes[axis])), self.overhangs)
+
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Sequence[int]:
     """An attribute's values, which default to `least`."""
     if values and (len(values) != count or any(value < least for value in values)):
         raise Invalid(f"{name} is {list(values)}, but must be {count} numbers of at least {least}")
     return values or [least] * count
+
+
+def window_axes(
+    extents: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: AutoPad,
+) -> list[WindowAxis]:
+    """The attributes, checked, before any automatic padding and with no outputs counted."""
+    rank = len(extents)
+    kernel, pads = per_axis("the kernel's shape", kernel or [0], rank, 1), per_axis("pads", pads, 2 * rank, 0)
+    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    if auto_pad != "NOTSET" and any(pads):
+        raise Invalid(f"pads cannot be given with auto_pad {auto_pad}")
+    return list(map(WindowAxis, extents, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
 def sliding_window(
@@ -71,27 +109,20 @@ def sliding_window(
     *,
     ceil_mode: bool = False,
 ) -> Window:
-    rank = len(extents)
-    kernel, pads = per_axis("the kernel's shape", kernel or [0], rank, 1), per_axis("pads", pads, 2 * rank, 0)
-    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
-    if auto_pad != "NOTSET" and any(pads):
-        raise Invalid(f"pads cannot be given with auto_pad {auto_pad}")
     axes = []
-    for extent, size, stride, dilation, before, after in zip(
-        extents, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True
-    ):
-        span = (size - 1) * dilation + 1
+    for axis in window_axes(extents, kernel, strides, dilations, pads, auto_pad):
+        extent, stride, span = axis.extent, axis.stride, axis.span
         if auto_pad.startswith("SAME"):
-            padding = max(0, (ceil_div(extent, stride) - 1) * stride + span - extent)
-            before = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
-            after = padding - before
-        room = extent + before + after - span
+            axis = axis.padded_by(max(0, (ceil_div(extent, stride) - 1) * stride + span - extent), auto_pad)
+        room = extent + axis.before + axis.after - span
         outputs = room // stride + 1
         if ceil_mode and auto_pad == "NOTSET":
-            outputs = min(ceil_div(room, stride) + 1, ceil_div(extent + before, stride))
+            outputs = min(ceil_div(room, stride) + 1, ceil_div(extent + axis.before, stride))
         if outputs < 1 and extent != 0:
             raise Invalid(f"a window of {span} does not fit a padded size of {room + span}", code="shape_mismatch")
-        axes.append(WindowAxis(extent, size, stride, dilation, before, after, max(outputs, 0)))
+        if room + span >= LONGEST_AXIS:
+            raise TooLarge(f"a padded size of {room + span} is over the limit of {LONGEST_AXIS}")
+        axes.append(replace(axis, outputs=max(outputs, 0)))
     return Window(axes, ceil_mode)
 
 
