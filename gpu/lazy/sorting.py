@@ -19,6 +19,11 @@ def take_along(x: Tensor, positions: Tensor, axis: int) -> Tensor:
     return tabulate(positions.shape, lambda *at: x[replaced(at, axis, positions[at])])
 
 
+def put_along(x: Tensor, order: Tensor, axis: int) -> Tensor:
+    """Undoes `take_along` with the permutation `order`."""
+    return _moved(x.shape, axis, lambda at: (x[at], order[at]))
+
+
 def sort_keys(x: Tensor) -> Tensor:
     """Integers in the order of `x`. The two zeros are equal, and so are all NaNs, which come last."""
     if not x.dtype.is_float:
