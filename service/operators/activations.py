@@ -7,6 +7,7 @@ from gpu.dtypes import FLOAT32, FLOAT64
 from gpu.lazy.arithmetic import Arithmetic
 from gpu.lazy.tensor import Tensor
 from service.operators.axes import along, expect_shape
+from service.operators.elementwise import as_scalar
 from service.operators.registry import operator
 
 Values = TypeVar("Values", bound=Arithmetic)
@@ -20,11 +21,12 @@ def relu(x: Values) -> Values:
 
 @operator("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    def single(bound: Tensor | float) -> Tensor | float:
-        return bound.reshape(()) if isinstance(bound, Tensor) else bound
-
-    raised = x if min is None else x.maximum(single(min))
-    return raised if max is None else raised.minimum(single(max))
+    for name, bound, function in (("min", min, "max"), ("max", max, "min")):
+        if isinstance(bound, Tensor):
+            x = x.call(function, as_scalar(name, bound))
+        elif bound is not None:
+            x = x.widened().call(function, bound).cast(x.dtype)
+    return x
 
 
 @operator("Sigmoid")

@@ -14,6 +14,12 @@ from service.operators.registry import operator
 Binary = Callable[[Tensor, Tensor], Tensor]
 
 
+def as_scalar(name: str, x: Tensor) -> Tensor:
+    if x.size != 1:
+        raise Invalid(f"{name} has shape {list(x.shape)}, but must be one number", code="shape_mismatch")
+    return x.reshape(())
+
+
 def _unary(name: str, function: str) -> None:
     @operator(name)
     def unary(x: Tensor) -> Tensor:
