@@ -15,7 +15,16 @@ from gpu.lazy.views import merge_axes, move_axis, replaced
 from service.operators.axes import expect_rank, expect_shape
 from service.operators.convolution import convolve, with_bias
 from service.operators.registry import operator
-from service.operators.windows import AutoPad, Window, WindowAxis, over_taps, per_axis, sliding_window, window_axes
+from service.operators.windows import (
+    LONGEST_AXIS,
+    AutoPad,
+    Window,
+    WindowAxis,
+    over_taps,
+    per_axis,
+    sliding_window,
+    window_axes,
+)
 
 
 class _Ladder(NamedTuple):
@@ -34,6 +43,8 @@ class _Arrivals:
         self.tried, self.derived = (taps, windows) if self.by_tap else (windows, taps)
         self.before, self.common = axis.before, math.gcd(axis.stride, axis.dilation)
         self.period = self.derived.step // self.common
+        if self.period**2 >= LONGEST_AXIS and self.tried.step > self.common:
+            self.period = 1  # solving for the first candidate would overflow, so all are tried
         self.count = ceil_div(self.tried.length, self.period)
 
     def pair(self, position: Expr, number: Expr) -> tuple[Expr, Expr, Expr]:
@@ -41,8 +52,11 @@ class _Arrivals:
         reach = position + self.before
         inverse = pow(self.tried.step // self.common, -1, self.period)
         tried = reach // self.common % self.period * inverse % self.period + number * self.period
-        derived = (reach - tried * self.tried.step) // self.derived.step
-        exists = (reach % self.common).equals(0) & (tried < self.tried.length) & derived.within(self.derived.length)
+        rest = reach - tried * self.tried.step
+        derived = rest // self.derived.step
+        exists = (
+            (rest % self.derived.step).equals(0) & (tried < self.tried.length) & derived.within(self.derived.length)
+        )
         return (derived, tried, exists) if self.by_tap else (tried, derived, exists)
 
 

@@ -14,7 +14,7 @@ from gpu.lazy.views import replaced
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 
-LONGEST_AXIS = 2**31  # with its padding: positions are 32-bit
+LONGEST_AXIS = 2**31  # positions are 32-bit
 LONGEST_LOOP = 256  # taps: a larger window is shared between threads
 
 
@@ -31,6 +31,11 @@ class WindowAxis:
     @property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        """More than any position that is computed along this axis."""
+        return self.before + self.extent + self.after + self.kernel * self.dilation + self.stride
 
     def padded_by(self, padding: int, auto_pad: AutoPad) -> "WindowAxis":
         before = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
@@ -96,7 +101,10 @@ def window_axes(
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     if auto_pad != "NOTSET" and any(pads):
         raise Invalid(f"pads cannot be given with auto_pad {auto_pad}")
-    return list(map(WindowAxis, extents, kernel, strides, dilations, pads[:rank], pads[rank:]))
+    axes = list(map(WindowAxis, extents, kernel, strides, dilations, pads[:rank], pads[rank:]))
+    if any(axis.reach >= LONGEST_AXIS for axis in axes):
+        raise TooLarge(f"a padded axis with its window and its steps must be shorter than {LONGEST_AXIS}")
+    return axes
 
 
 def sliding_window(
@@ -120,8 +128,6 @@ def sliding_window(
             outputs = min(ceil_div(room, stride) + 1, ceil_div(extent + axis.before, stride))
         if outputs < 1 and extent != 0:
             raise Invalid(f"a window of {span} does not fit a padded size of {room + span}", code="shape_mismatch")
-        if room + span >= LONGEST_AXIS:
-            raise TooLarge(f"a padded size of {room + span} is over the limit of {LONGEST_AXIS}")
         axes.append(replace(axis, outputs=max(outputs, 0)))
     return Window(axes, ceil_mode)
 

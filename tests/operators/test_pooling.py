@@ -65,3 +65,8 @@ def test_a_nan_is_the_peak(server):
 def test_refusals(server, attributes, cause):
     with pytest.raises(Refused, match=f"422 .*{cause}"):
         server.op("LpPool", np.ones((1, 1, 5), np.float32), **attributes)
+
+
+def test_a_stride_beyond_32_bits_is_refused(server):
+    with pytest.raises(Refused, match=r"413 .*steps"):
+        server.op("MaxPool", np.ones((1, 1, 4), np.float32), kernel_shape=[1], strides=[2**40])

@@ -50,3 +50,8 @@ def test_an_infinity_reaches_only_its_own_window(server):
 def test_refusals(server, attributes, cause):
     with pytest.raises(Refused, match=f"422 .*{cause}"):
         server.op("ConvTranspose", np.ones((1, 2, 5), np.float32), np.ones((2, 1, 3), np.float32), **attributes)
+
+
+def test_large_strides_and_dilations_with_no_common_factor(server, random):
+    x, weights = random.standard_normal((2, 1, 1, 3), np.float32)
+    server.op_agrees("ConvTranspose", x, weights, strides=[100_003], dilations=[50_021])
