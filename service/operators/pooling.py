@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 from gpu.dtypes import INDEX, INT32, INT64
 from gpu.errors import Invalid
+from gpu.lazy.checks import require
 from gpu.lazy.expr import Expr, flatten, literal, unflatten
 from gpu.lazy.reductions import identity_of, mean, reduce, total
-from gpu.lazy.tensor import Position, Tensor, tabulate
-from service.operators.axes import expect_rank
+from gpu.lazy.tensor import Position, Tensor, full, tabulate
+from service.operators.axes import expect_rank, expect_shape
 from service.operators.registry import operator
-from service.operators.windows import AutoPad, Window, over_taps, sliding_window
+from service.operators.scatters import scatter_elements
+from service.operators.windows import AutoPad, Window, over_taps, sliding_window, window_axes
 
 MOST_OVERLAP = 24  # windows over one pixel: with more, a pass along each axis is less work
 
@@ -69,6 +71,28 @@ def max_pool(
     window = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode=ceil_mode)
     peaks = pooled(x, window, "max")
     return (peaks,) if output_count == 1 else (peaks, _positions_of(peaks, x, window, column_major=storage_order))
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: list[int] | None = None,
+    *,
+    kernel_shape: list[int],
+    strides: list[int] | None = None,
+    pads: list[int] | None = None,
+    opset: int,
+) -> Tensor:
+    expect_rank("X", x, 3)
+    expect_shape("I", indices, x.shape)
+    axes = window_axes(x.shape[2:], kernel_shape, strides, None, pads, "NOTSET")
+    extents = [(axis.extent - 1) * axis.stride + axis.span - axis.before - axis.after for axis in axes]
+    zeros = full(output_shape or (*x.shape[:2], *extents), 0, x.dtype)
+    expect_rank("the output", zeros, x.rank, x.rank)
+    require(indices >= 0, "an index is negative")
+    flat = (tensor.reshape([tensor.size]) for tensor in (zeros, indices, x))
+    return scatter_elements(*flat, axis=0, opset=opset).reshape(zeros.shape)
 
 
 @operator("AveragePool")

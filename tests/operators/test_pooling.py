@@ -70,3 +70,18 @@ def test_refusals(server, attributes, cause):
 def test_a_stride_beyond_32_bits_is_refused(server):
     with pytest.raises(Refused, match=r"413 .*steps"):
         server.op("MaxPool", np.ones((1, 1, 4), np.float32), kernel_shape=[1], strides=[2**40])
+
+
+def test_max_unpool_restores_the_peaks_of_overlapping_windows(server, random):
+    x, window = random.random((2, 3, 13, 11), np.float32), {"kernel_shape": [3, 3], "strides": [2, 2]}
+    peaks, indices = server.op("MaxPool", x, outputs=2, **window)
+    want = np.where(np.isin(np.arange(x.size), indices).reshape(x.shape), x, 0)
+    assert_same(server.op("MaxUnpool", peaks, indices, **window), want)
+
+
+def test_max_unpool_keeps_the_last_of_repeated_indices(server):
+    x = np.array([[[1, 2]]], np.float32)
+    assert server.op("MaxUnpool", x, np.array([[[1, 1]]]), kernel_shape=[1]).tolist() == [[[0, 2]]]
+    for index in (-1, 2):
+        with pytest.raises(Refused, match=r"422 .*index"):
+            server.op("MaxUnpool", x, np.array([[[0, index]]]), kernel_shape=[1])
