@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from importlib.metadata import version
+from pathlib import Path
 
 import pydantic
 import uvloop
@@ -36,6 +37,13 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not (name and size.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE")
+    return name, int(size)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="shaderserve", description="ONNX operators and models on any GPU, over HTTP.")
     parser.add_argument("--version", action="version", version=version("shaderserve"))
@@ -54,6 +62,22 @@ def _parser() -> argparse.ArgumentParser:
     conformance.add_argument("--match", type=_pattern, default="", metavar="REGEX", help="only tests with such names")
     conformance.add_argument("--json", action="store_true", help="print the results as JSON, by operator too")
     _add_settings(conformance, ["require_gpu", "portable"])
+
+    for name, purpose in {
+        "profile": "time each kernel of a model",
+        "tune": "find this adapter's best tiles for a model",
+    }.items():
+        measure = commands.add_parser(name, help=purpose)
+        measure.add_argument("model", type=Path, metavar="MODEL", help="an .onnx file")
+        measure.add_argument(
+            "--dim",
+            type=_dimension,
+            action="append",
+            default=[],
+            metavar="NAME=SIZE",
+            help="a dynamic dimension (default: 1)",
+        )
+        _add_settings(measure, ["portable"])
     return parser
 
 
@@ -67,6 +91,11 @@ async def _run(arguments: argparse.Namespace, settings: Settings) -> bool:
         from api.commands.conformance import conformance
 
         return await conformance(settings, arguments.match, as_json=arguments.json)
+    if arguments.command in ("profile", "tune"):
+        from api.commands import measure
+
+        getattr(measure, arguments.command)(settings, arguments.model, dict(arguments.dim))
+        return True
     from api.commands.serve import serve
 
     await serve(settings, arguments.models)

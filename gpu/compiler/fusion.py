@@ -39,13 +39,18 @@ class Group:
     write: Write
     product: Contract | None = None
     stages: dict[Reduce, Position] = field(default_factory=dict)  # reductions over the same rows, last first
-    inlined: set[Tensor] = field(default_factory=set)
+    inlined: dict[Tensor, None] = field(default_factory=dict)
     operands: set[Tensor] = field(default_factory=set)
     has_loop: bool = False
 
     @property
     def space(self) -> frozenset[Expr]:
         return _variables(coordinates(self.write.shape))
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        tensors = [self.product, *reversed(self.stages), *reversed(self.inlined), self.root]
+        return tuple(dict.fromkeys(tensor.origin for tensor in tensors if tensor is not None and tensor.origin))
 
     @property
     def is_simple(self) -> bool:
@@ -213,7 +218,7 @@ class _Fusion:
 
     def _inline(self, tensor: Map, uses: list[Use]) -> None:
         for use in uses:
-            use.group.inlined.add(tensor)
+            use.group.inlined[tensor] = None
             use.group.operands.discard(tensor)
             self._record(use.group, [tensor.at(use.position)], use.space)
 

@@ -1,7 +1,7 @@
 """Compiles lazy tensors to a list of kernels, for all sizes that pass the guards recorded on the way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu.compiler.fusion import fuse
 from gpu.compiler.lowering import Lowering
@@ -47,5 +47,5 @@ def compile_program(outputs: Sequence[Tensor], target: Target, *, hoist_constant
         else:
             kernel = (rows_kernel if group.stages else map_kernel)(lower, output, target)
         storages[group.root] = kernel.output
-        kernels.append(kernel)
+        kernels.append(replace(kernel, origins=group.origins))
     return Program(kernels, storages)

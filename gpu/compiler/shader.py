@@ -11,6 +11,7 @@ from gpu.compiler import scalars
 from gpu.compiler.storage import LANES, Storage
 from gpu.compiler.target import Target
 from gpu.compiler.templates import environment, prelude_for
+from gpu.compiler.tiles import Problem
 from gpu.dtypes import INDEX, STRING, DType
 from gpu.errors import TooLarge, Unsupported
 from gpu.lazy.expr import FALSE, TRUE, Expr, dot, fresh_variable, linear, literal, substitute, terms_of
@@ -30,6 +31,8 @@ class Kernel:
     output: Storage
     parameters: tuple[int, ...]
     workgroups: int
+    origins: tuple[str, ...] = ()  # descriptions of the work fused into it
+    problem: Problem | None = None
 
 
 @dataclass

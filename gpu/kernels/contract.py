@@ -1,18 +1,42 @@
 """The contract kernel: a register-tiled matrix product whose operands and result are arbitrary expressions."""
 
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, replace
 
 from gpu.compiler.fusion import product_factors
 from gpu.compiler.lowering import Lowering, is_contiguous
 from gpu.compiler.shader import Kernel, Shader
 from gpu.compiler.storage import LANES, Storage
 from gpu.compiler.target import Target
+from gpu.compiler.tiles import Problem, Tile
 from gpu.kernels.lanes import Axes, Lanes
-from gpu.kernels.tiles import Tile, choose_tile
-from gpu.lazy.expr import ZERO, Expr, coordinates, substitute, variable
+from gpu.lazy.expr import Expr, coordinates, substitute, variable
 from gpu.lazy.sizes import ceil_div, typical
 from gpu.lazy.tensor import Contract, Position
+
+
+class Grid:
+    """The variables that the templates define: which tile a workgroup has, and which part of it a thread."""
+
+    def __init__(self, tile: Tile, batch: int, rows: int, columns: int, inner: int) -> None:
+        self.tile = tile
+        self.row_tiles, self.column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+        self.steps = ceil_div(inner, tile.depth)
+        self.batch, self.step = variable("batch", batch), variable("step", self.steps)
+        self.tile_row, self.tile_column = (
+            variable("tile_row", self.row_tiles),
+            variable("tile_column", self.column_tiles),
+        )
+        self.thread = variable("thread", tile.threads)
+        self.thread_row, self.thread_column = variable("thread_row", tile.down), variable("thread_column", tile.across)
+        self.finished = variable("finished", tile.quads)
+
+    def row(self, own: Expr) -> Expr:
+        """A thread's rows come in fours, spaced by the thread grid; so do its columns."""
+        quad = self.thread_row + own // LANES * self.tile.down
+        return self.tile_row * self.tile.rows + quad * LANES + own % LANES
+
+    def column(self, quad: Expr | int) -> Expr:
+        return self.tile_column * self.tile.columns + (self.thread_column + quad * self.tile.across) * LANES
 
 
 @dataclass
@@ -30,21 +54,21 @@ class Operand:
 
 
 class Slab:
-    """A thread's part in copying one operand's tile to workgroup memory."""
+    """A thread's part in copying one operand's tile to workgroup memory: a block of four by four."""
 
-    def __init__(self, name: str, operand: Operand, tile_number: Expr, width: int, depth: int, thread: Expr) -> None:
-        self.name, self.operand, self.depth, self.quads = name, operand, depth, width // LANES
+    def __init__(
+        self, name: str, operand: Operand, grid: Grid, first: Expr, width: int, number: Expr, base: int
+    ) -> None:
+        self.name, self.quads, self.base = name, width // LANES, base
+        layers = grid.tile.depth // LANES
         if is_contiguous(operand.value, operand.inner.variables):
-            quad, layer = thread // (depth // LANES), thread % (depth // LANES)
+            quad, layer = number // layers, number % layers
         else:
-            quad, layer = thread % self.quads, thread // self.quads
-        self.fetches = thread < self.quads * depth // LANES
-        self.outer, self.inner = tile_number * width + quad * LANES, layer * LANES
-        self.slot = self.inner * self.quads + quad
-
-    def block(self, step: Expr) -> list[list[Expr]]:
-        first = step * self.depth + self.inner
-        return [[self.operand.at(self.outer + lane, first + k) for lane in range(LANES)] for k in range(LANES)]
+            quad, layer = number % self.quads, number // self.quads
+        self.fetches = number.within(self.quads * layers)
+        self.slot = layer * LANES * self.quads + quad + base
+        outer, inner = first + quad * LANES, grid.step * grid.tile.depth + layer * LANES
+        self.block = [[operand.at(outer + lane, inner + k) for lane in range(LANES)] for k in range(LANES)]
 
 
 def contract_kernel(lower: Lowering, product: Contract, output: Storage | None, target: Target) -> Kernel:
@@ -52,76 +76,50 @@ def contract_kernel(lower: Lowering, product: Contract, output: Storage | None, 
     first_row, first_column = len(product.batch), product.rank - len(product.columns)
     batch, rows, columns = Axes(space[:first_row]), Axes(space[first_row:first_column]), Axes(space[first_column:])
     inner = Axes(coordinates(product.inner, "inner"))
-    tile = choose_tile(typical(batch.count), typical(rows.count), typical(columns.count), product.dtype, target)
-    row_tiles, column_tiles = ceil_div(rows.count, tile.rows), ceil_div(columns.count, tile.columns)
-    steps = ceil_div(inner.count, tile.depth)
-    extents = {
-        "batch": batch.count,
-        "tile_row": row_tiles,
-        "tile_column": column_tiles,
-        "thread": tile.threads,
-        "thread_row": tile.down,
-        "thread_column": tile.across,
-        "step": steps,
-        "next_step": steps,
-        "finished": tile.thread_rows * tile.thread_columns // LANES,
-    }
-    v = SimpleNamespace(**{name: variable(name, extent) for name, extent in extents.items()})
+    sizes = batch.count, rows.count, columns.count, inner.count
+    problem = Problem._make([*map(typical, sizes), product.dtype.wgsl])
+    tile = target.tile_for(problem)
+    grid = Grid(tile, *sizes)
     left, right = (
-        Operand(substitute(lower(factor).widened(), batch.at(v.batch)), outer, inner)
+        Operand(substitute(lower(factor).widened(), batch.at(grid.batch)), outer, inner)
         for factor, outer in zip(product_factors(product), (rows, columns), strict=True)
     )
 
-    def column_of(quad: Expr | int) -> Expr:
-        return v.tile_column * tile.columns + (v.thread_column + quad * tile.across) * LANES  # type: ignore[no-any-return]
-
     output = output or Storage.laid_out(group.root, _produced_order(group.write.position, space), pad_rows=True)
-    sum_lanes = [variable(f"sum[{lane}]", dtype=product.dtype) for lane in range(LANES)]
-    row, first = _finished_row(tile, v), column_of(v.finished % (tile.thread_columns // LANES))
+    sums = [variable(f"sum[{lane}]", dtype=product.dtype) for lane in range(LANES)]
+    across = tile.thread_columns // LANES
+    row, column = grid.row(grid.finished // across), grid.column(grid.finished % across)
     points = [
         (
-            batch.at(v.batch) | rows.at(row) | columns.at(first + lane) | {lower.results[product]: sum_lanes[lane]},
-            (row < rows.count) & (first + lane < columns.count),
+            batch.at(grid.batch) | rows.at(row) | columns.at(column + lane) | {lower.results[product]: sums[lane]},
+            (row < rows.count) & (column + lane < columns.count),
         )
         for lane in range(LANES)
     ]
-
-    def multiply_add(total: str, scale: str, quad: str) -> str:
-        return (
-            f"{total} = fma(vec4({scale}), {quad}, {total});"
-            if product.dtype.is_float
-            else f"{total} += {scale} * {quad};"
-        )
-
-    return Shader(target, output).build(
+    kernel = Shader(target, output).build(
         "contract_staged" if tile.staged else "contract_broadcast",
-        batch.count * row_tiles * column_tiles,
+        batch.count * grid.row_tiles * grid.column_tiles,
         T=product.dtype.wgsl,
         tile=tile,
-        v=v,
-        zero=ZERO,
-        row_tiles=row_tiles,
-        column_tiles=column_tiles,
-        steps=steps,
-        multiply_add=multiply_add,
-        sides=[
-            Slab("left", left, v.tile_row, tile.rows, tile.depth, v.thread),
-            Slab("right", right, v.tile_column, tile.columns, tile.depth, v.thread),
-        ],
-        left_quad=lambda at: [
-            left.at(v.tile_row * tile.rows + v.thread + at, v.step * LANES + k) for k in range(LANES)
-        ],
-        right_quad=lambda k, quad: [right.at(column_of(quad) + lane, v.step * LANES + k) for lane in range(LANES)],
-        sum_lanes=sum_lanes,
+        at=grid,
+        left=left,
+        right=right,
+        slabs=_slabs(grid, left, right) if tile.staged else [],
+        sums=sums,
         lanes=Lanes.at(points, output.address(group.write.position), lower(group.write.value)),
     )
+    return replace(kernel, problem=problem)
 
 
-def _finished_row(tile: Tile, v: SimpleNamespace) -> Expr:
-    """A thread's rows come in fours, spaced by the thread grid."""
-    own: Expr = v.finished // (tile.thread_columns // LANES)
-    first: Expr = v.tile_row * tile.rows + v.thread_row * LANES
-    return first + own // LANES * (LANES * tile.down) + own % LANES
+def _slabs(grid: Grid, left: Operand, right: Operand) -> list[Slab]:
+    """Where there are more threads than blocks, the first fetch the left operand and the last the right."""
+    tile = grid.tile
+    idle = tile.threads - tile.columns * tile.depth // LANES**2
+    left_quads = tile.rows * tile.depth // LANES
+    return [
+        Slab("left", left, grid, grid.tile_row * tile.rows, tile.rows, grid.thread, 0),
+        Slab("right", right, grid, grid.tile_column * tile.columns, tile.columns, grid.thread - idle, left_quads),
+    ]
 
 
 def _produced_order(position: Position, space: Position) -> list[int]:

@@ -3,20 +3,21 @@
 {% extends "kernels/contract.wgsl" %}
 
 {% block accumulate %}
-    for (var step = 0; step < {{ steps }}; step++) {
-        {{ declare(v.step) }}
+    for (var step = 0; step < {{ at.steps }}; step++) {
+        {{ declare(at.step) }}
         {% for quad in quads %}
         {% for k in range(4) %}
-        let b{{ quad }}_{{ k }} = vec4({% for value in right_quad(k, quad) %}{{ value }}, {% endfor %});
+        let b{{ quad }}_{{ k }} = vec4({% for lane in range(4) %}{{ right.at(at.column(quad) + lane, at.step * 4 + k) }}, {% endfor %});
         {% endfor %}
         {% endfor %}
         {% for first in range(0, tile.rows, tile.threads) %}
-        let own{{ first }} = vec4({% for value in left_quad(first) %}{{ value }}, {% endfor %});
+        {% set own = at.tile_row * tile.rows + first + at.thread %}
+        let own{{ first }} = vec4({% for k in range(4) %}{{ left.at(own, at.step * 4 + k) }}, {% endfor %});
         {% for row in range(first, first + tile.threads) %}
         let a{{ row }} = subgroupBroadcast(own{{ first }}, {{ row - first }}u);
         {% for quad in quads %}
         {% for k in range(4) %}
-        {{ multiply_add("sum%d_%d" % (row, quad), "a%d[%d]" % (row, k), "b%d_%d" % (quad, k)) }}
+        {{ multiply_add(row, quad, "a%d[%d]" % (row, k), "b%d_%d" % (quad, k)) }}
         {% endfor %}
         {% endfor %}
         {% endfor %}

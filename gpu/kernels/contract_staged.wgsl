@@ -1,52 +1,42 @@
 {# For GPUs: both operands pass through workgroup memory. Threads fetch 4x4 blocks, so either memory order is read
-   in whole vectors, and the next slab is on its way into registers while this one is multiplied. #}
+   in whole vectors, and the next slab is on its way into registers while the last one is multiplied. #}
 {% extends "kernels/contract.wgsl" %}
 
-{% macro fetch(step) %}
-{% for side in sides %}
-{% for values in side.block(step) %}
-{{ side.name }}_next{{ loop.index0 }} = vec4({% for value in values %}{{ value }}, {% endfor %});
-{% endfor %}
-{% endfor %}
-{% endmacro %}
-
-{% block shared %}
-{% for side in sides %}
-var<workgroup> {{ side.name }}_slab: array<vec4<{{ T }}>, {{ tile.depth * side.quads }}>;
-{% endfor %}
-
-{% endblock %}
-
 {% block accumulate %}
-    {% for side in sides %}
-    {%+ for k in range(4) %}var {{ side.name }}_next{{ k }}: vec4<{{ T }}>; {% endfor +%}
+    {% for side in slabs %}
+    {%+ for k in range(4) %}var {{ side.name }}{{ k }}: vec4<{{ T }}>; {% endfor +%}
     {% endfor %}
-    {{ fetch(zero) | indent(4) }}
-    for (var step = 0; step < {{ steps }}; step++) {
-        {{ declare(v.step) }}
-        {% for side in sides %}
-        if {{ side.fetches }} {
-            {% for k in range(4) %}
-            {{ side.name }}_slab[{{ side.slot + k * side.quads }}] = {{ side.name }}_next{{ k }};
+    for (var step = 0; step <= {{ at.steps }}; step++) {
+        {% for side in slabs %}
+        if step < {{ at.steps }} && {{ side.fetches }} {
+            {{ declare(at.step) }}
+            {% for values in side.block %}
+            {{ side.name }}{{ loop.index0 }} = vec4({% for value in values %}{{ value }}, {% endfor %});
             {% endfor %}
         }
         {% endfor %}
-        workgroupBarrier();
-        if step + 1 < {{ steps }} {
-            let next_step = step + 1;
-            {{ declare(v.next_step) }}
-            {{ fetch(v.next_step) | indent(12) }}
+        if step > 0 {
+            {% for k in range(0, tile.depth, tile.slices) %}
+            {
+                let k = {{ k }}{{ " + slice" if tile.slices > 1 }};
+                {% for quad in range(tile.thread_rows // 4) %}
+                let a{{ quad }} = slab[k * {{ slabs[0].quads }} + {{ quad * tile.down }} + thread_row];
+                {% endfor %}
+                {% for quad in quads %}
+                let b{{ quad }} = slab[k * {{ slabs[1].quads }} + {{ slabs[1].base + quad * tile.across }} + thread_column];
+                {% for row in range(tile.thread_rows) %}
+                {{ multiply_add(row, quad, "a%d[%d]" % (row // 4, row % 4), "b%d" % quad) }}
+                {% endfor %}
+                {% endfor %}
+            }
+            {% endfor %}
         }
-        {% for k in range(tile.depth) %}
-        {
-            {% for quad in range(tile.thread_rows // 4) %}
-            let a{{ quad }} = left_slab[{{ k * sides[0].quads + quad * tile.down }} + thread_row];
-            {% endfor %}
-            {% for quad in quads %}
-            let b{{ quad }} = right_slab[{{ k * sides[1].quads + quad * tile.across }} + thread_column];
-            {% for row in range(tile.thread_rows) %}
-            {{ multiply_add("sum%d_%d" % (row, quad), "a%d[%d]" % (row // 4, row % 4), "b%d" % quad) }}
-            {% endfor %}
+        workgroupBarrier();
+        if step == {{ at.steps }} { break; }
+        {% for side in slabs %}
+        if {{ side.fetches }} {
+            {% for k in range(4) %}
+            slab[{{ side.slot + k * side.quads }}] = {{ side.name }}{{ k }};
             {% endfor %}
         }
         {% endfor %}

@@ -9,7 +9,7 @@ from gpu.errors import Invalid
 from gpu.lazy.host import NotOnHost, values_of
 from gpu.lazy.reductions import reduce
 from gpu.lazy.sizes import Bindings, evaluate, is_static
-from gpu.lazy.tensor import Tensor
+from gpu.lazy.tensor import Tensor, descriptions
 
 CHECKED_ON_HOST = 64
 
@@ -27,7 +27,6 @@ class Check:
 
 
 _checks: list[list[Check]] = []
-_context: list[str] = []
 
 
 @contextmanager
@@ -41,16 +40,16 @@ def recording_checks() -> Iterator[list[Check]]:
 
 @contextmanager
 def described_as(description: str) -> Iterator[None]:
-    """Names the work inside in the errors of its checks. If it is abandoned, so are they."""
+    """Names the work inside in profiles, and in the errors of its checks. If it is abandoned, so are they."""
     recorded = len(_checks[-1])
-    _context.append(description)
+    descriptions.append(description)
     try:
         yield
     except Exception:
         del _checks[-1][recorded:]
         raise
     finally:
-        _context.pop()
+        descriptions.pop()
 
 
 def require(condition: Tensor, message: str, *sizes: int) -> None:
@@ -61,4 +60,4 @@ def require(condition: Tensor, message: str, *sizes: int) -> None:
                 raise Invalid(message.format(*sizes), code="out_of_range")
             return
     passed = reduce(condition.cast(UINT32), "min", range(condition.rank))
-    _checks[-1].append(Check(passed, tuple(_context), message, sizes))
+    _checks[-1].append(Check(passed, tuple(descriptions), message, sizes))

@@ -23,6 +23,7 @@ T = TypeVar("T", bound="Tensor")
 
 MOST_AXES = 64  # as in NumPy
 
+descriptions: list[str] = []  # of the work being traced, outermost first
 _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
@@ -39,6 +40,7 @@ class Tensor(Arithmetic):
     def __init__(self, shape: Shape, dtype: DType, sources: Iterable["Tensor"] = (), fixed: bool = True) -> None:
         self.shape, self.dtype, self.rank, self.size = shape, dtype, len(shape), math.prod(shape)
         self.sources = tuple(dict.fromkeys(sources))
+        self.origin = descriptions[0] if descriptions else ""
         self.is_constant: bool = fixed and is_static(*shape) and all(s.is_constant for s in self.sources)
 
     def __getitem__(self, position: Expr | int | Sequence[Expr | int]) -> Expr:

@@ -1,5 +1,7 @@
 """Finds the adapters that can run our shaders."""
 
+import os
+import tempfile
 from dataclasses import dataclass
 
 import wgpu
@@ -12,6 +14,8 @@ INSTALL_ADVICE = (
     "install your GPU's Vulkan driver, or Mesa's (on Debian and Ubuntu: sudo apt-get install mesa-vulkan-drivers)"
 )
 
+# Without it, Mesa prints errors about Wayland while it lists adapters.
+os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
 # OpenGL has no 64-bit types, so it is never a candidate.
 set_instance_extras(backends=["Vulkan", "Metal", "DX12"])
 

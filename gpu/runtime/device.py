@@ -14,6 +14,8 @@ from gpu.dtypes import Array
 from gpu.errors import Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
+from gpu.runtime.profiling import KernelTime
+from gpu.runtime.tuning import load_tiles
 
 MOST_PIPELINES = 2048
 MOST_BINDINGS = 24
@@ -45,6 +47,7 @@ class Activity:
     dispatches: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     cache: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by cache, and whether it was a hit
+    kernels: list[KernelTime] | None = None  # a list asks for each dispatch to be timed
 
     def spend(self, **stages: float) -> None:
         for stage, seconds in stages.items():
@@ -67,6 +70,7 @@ class Device:
             bindings=min(limits["max-storage-buffers-per-shader-stage"], MOST_BINDINGS),
             binding_bytes=min(limits["max-storage-buffer-binding-size"] // 256 * 256, 2**31),
             tensor_bytes=min(limits["max-buffer-size"] // 256 * 256, options.tensor_bytes),
+            tiles=load_tiles(self.info),
         )
         if self.info.software and "subgroup" in features and not options.portable:
             self.target = dataclasses.replace(self.target, cpu_lanes=self._subgroup_size())

@@ -18,6 +18,7 @@ from gpu.lazy.tensor import Constant, Tensor
 from gpu.runtime.device import Device, DeviceArray, Value, as_bytes, take_mapped
 from gpu.runtime.lifetimes import assign_slots
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, UNIFORM, UPLOAD, Buffer, round_up
+from gpu.runtime.profiling import KernelTime, Stopwatch
 
 GRID_WIDTH = 65535
 STAGED_FROM = 1 << 20  # bytes; below it `write_buffer` is quicker than mapping a buffer
@@ -30,6 +31,10 @@ class Dispatch:
     parameters: dict[str, object]
     grid: tuple[int, int]
     bind_group: wgpu.GPUBindGroup | None = None  # None where a buffer differs from run to run
+
+    def timed(self, seconds: float) -> KernelTime:
+        kernel = self.kernel
+        return KernelTime(kernel.name, kernel.origins, kernel.source, self.grid, kernel.problem, seconds)
 
 
 class Plan:
@@ -100,16 +105,17 @@ class Plan:
             entries=[{"binding": number, "resource": resource} for number, resource in enumerate(resources)],
         )
 
-    def _encode(self, buffers: Mapping[Storage, Buffer]) -> wgpu.GPUCommandBuffer:
+    def _encode(self, buffers: Mapping[Storage, Buffer], stopwatch: Stopwatch | None = None) -> wgpu.GPUCommandBuffer:
         encoder = self.device.raw.create_command_encoder()
         for storage, staging in self.uploads.items():
             encoder.copy_buffer_to_buffer(staging.raw, 0, buffers[storage].raw, 0, self.nbytes[storage])
-        compute = encoder.begin_compute_pass()
-        for dispatch in self.dispatches:
-            compute.set_pipeline(dispatch.pipeline)
-            compute.set_bind_group(0, dispatch.bind_group or self._bind(dispatch, buffers))
-            compute.dispatch_workgroups(*dispatch.grid)
-        compute.end()
+        for dispatches in [[dispatch] for dispatch in self.dispatches] if stopwatch else [self.dispatches]:
+            compute = stopwatch.begin_pass(encoder) if stopwatch else encoder.begin_compute_pass()
+            for dispatch in dispatches:
+                compute.set_pipeline(dispatch.pipeline)
+                compute.set_bind_group(0, dispatch.bind_group or self._bind(dispatch, buffers))
+                compute.dispatch_workgroups(*dispatch.grid)
+            compute.end()
         for storage, staging in self.downloads.items():
             encoder.copy_buffer_to_buffer(buffers[storage].raw, 0, staging.raw, 0, self.nbytes[storage])
         return encoder.finish()
@@ -120,7 +126,9 @@ class Plan:
         for storage in self.uploaded:
             self._upload(storage, as_bytes(inputs[storage.tensor]))  # type: ignore[arg-type]
         uploaded = time.perf_counter()
-        commands, self._encoded = self._encoded or self._encode(buffers), None
+        stopwatch = None if device.activity.kernels is None else Stopwatch(device.raw)
+        commands = self._encoded if self._encoded and not stopwatch else self._encode(buffers, stopwatch)
+        self._encoded = None
         device.raw.queue.submit([commands])
         mapping = [staging.raw.map_async("READ_NOSYNC") for staging in self.downloads.values()]
         if not self.resident:
@@ -135,6 +143,8 @@ class Plan:
                 results[tensor] = take_mapped(self.downloads[storage], shape, dtype)
             else:
                 results[tensor] = DeviceArray(device, buffers[storage], shape, dtype)
+        if stopwatch and device.activity.kernels is not None:
+            device.activity.kernels += map(Dispatch.timed, self.dispatches, stopwatch.seconds())
         device.activity.dispatches += len(self.dispatches)
         device.activity.spend(
             upload=uploaded - started, compute=computed - uploaded, download=time.perf_counter() - computed

@@ -5,7 +5,6 @@ import contextlib
 import os
 import socket
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,7 +25,7 @@ class WorkerProcess:
         ours, theirs = socket.socketpair()
         shared = [theirs.fileno(), self._requests.descriptor, self._replies.descriptor]
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = {"XDG_RUNTIME_DIR": tempfile.gettempdir(), **os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
         with theirs:
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "service.pool.worker", *map(str, shared)),
