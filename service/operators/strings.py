@@ -17,7 +17,6 @@ from gpu.lazy.tensor import Tensor, broadcast_shapes
 from gpu.runtime.device import Value, on_host
 from service.graphs.running import Run
 from service.graphs.string_ids import holds_strings
-from service.operators.casting import cast
 from service.operators.registry import operator
 
 MOST_ELEMENTS = 1 << 26  # in a result that can be far larger than the request
@@ -149,9 +148,12 @@ def _parsed(text: str, dtype: DType) -> float:
 
 
 @operator("Cast", mode="host")
-def cast_strings(x: Value, *, to: DType, saturate: bool = True, round_mode: Any = "up", run: Run) -> Value:
-    def narrowed(numbers: Tensor, to: DType) -> Tensor:
-        return cast(numbers, to=to, saturate=saturate, round_mode=round_mode)
+def cast_strings(x: Value, *, to: DType, saturate: bool = True, round_mode: str = "up", run: Run) -> Value:
+    def narrowed(numbers: Tensor, to: DType) -> Any:
+        """The node's lazy form knows how to round and saturate."""
+        assert run.node
+        assert run.node.lazy
+        return run.node.lazy([numbers, Tensor((), to)], run.node.attributes, opset=run.node.opset)
 
     x, source = on_host(x), dtypes.of(x.dtype)
     if source is to:
@@ -167,5 +169,5 @@ def cast_strings(x: Value, *, to: DType, saturate: bool = True, round_mode: Any 
 
 
 @operator("CastLike", mode="host")
-def cast_strings_like(x: Value, target: Value, *, saturate: bool = True, round_mode: Any = "up", run: Run) -> Value:
+def cast_strings_like(x: Value, target: Value, *, saturate: bool = True, round_mode: str = "up", run: Run) -> Value:
     return cast_strings(x, to=dtypes.of(target.dtype), saturate=saturate, round_mode=round_mode, run=run)

@@ -18,6 +18,15 @@ def test_scatter_nd_of_slices(either_server, random, reduction, dtype):
     either_server.op_agrees("ScatterND", data, indices, updates, reduction=reduction, oracle=onnx_reference)
 
 
+def test_constant_indices_are_sorted_once_and_not_in_each_run(server, random):
+    indices = ", ".join(map(str, random.integers(-50, 50, 151)))
+    model = f"""g (float[50] x, float[151] updates) => (float[50] y) <int64[151, 1] indices = {{{indices}}}> {{
+        y = ScatterND(x, indices, updates)
+    }}"""
+    server.agrees(model, {"x": random.random(50, np.float32), "updates": random.random(151, np.float32)})
+    assert server.last["run"]["dispatches"] <= 3
+
+
 def test_every_update_may_go_to_one_element(server):
     count = 100_003
     got = server.op("ScatterND", np.int64([5, 6]), np.ones((count, 1), np.int64), np.arange(count), reduction="add")

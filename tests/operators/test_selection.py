@@ -86,6 +86,16 @@ def test_lengths_that_vary_between_calls(server, values):
     assert_same(server.model(model, {"x": x}), [np.array(x.nonzero()), *np.unique(x, True, True, True)])
 
 
+def test_top_k_and_cumsum_as_lengths_and_k_vary(server, random):
+    model = """g (float[b, n] x, int64[1] k) => (float[b, ?] sums, int64[b, ?] places) {
+        best, places = TopK(x, k)
+        axis = Constant <value = int64 {1}> ()
+        sums = CumSum(best, axis)
+    }"""
+    for batch, length, k in [(2, 300, 2), (2, 301, 3), (3, 997, 5), (3, 999, 17), (2, 1201, 19), (2, 257, 257)]:
+        server.agrees(model, {"x": random.integers(0, 99, (batch, length)).astype("f"), "k": np.array([k])})
+
+
 def test_non_zero(server, random):
     x = np.where(random.random((7, 31, 53)) < 0.3, np.nan, 0).astype(np.float32)
     assert_same(server.op("NonZero", x), np.array(x.nonzero()))
