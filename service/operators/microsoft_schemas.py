@@ -9,9 +9,7 @@ MICROSOFT = "com.microsoft"
 
 _FLOATS = "float float16 bfloat16"
 _BYTES = "int8 uint8"
-_INT, _INTS, _FLOAT, _FLOAT_LIST, _STRING = (
-    OpSchema.AttrType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
-)
+_Type, _Option = OpSchema.AttrType, OpSchema.FormalParameterOption
 _REQUIRED_INT = object()
 
 
@@ -32,14 +30,14 @@ def _declare(name: str, signature: str, types: dict[str, str], domain: str = MIC
 
 def _parameter(word: str) -> OpSchema.FormalParameter:
     name, _, type_name = word.removesuffix("?").partition(":")
-    option = OpSchema.FormalParameterOption["Optional" if word.endswith("?") else "Single"]
+    option = _Option.Optional if word.endswith("?") else _Option.Single
     return OpSchema.FormalParameter(name, type_name or "T", param_option=option)
 
 
 def _attribute(name: str, value: Any) -> OpSchema.Attribute:
     if value is _REQUIRED_INT:
-        return OpSchema.Attribute(name, _INT)
-    if isinstance(value, OpSchema.AttrType):
+        return OpSchema.Attribute(name, _Type.INT)
+    if isinstance(value, _Type):
         return OpSchema.Attribute(name, value, required=False)
     return OpSchema.Attribute(name, onnx.helper.make_attribute(name, value))
 
@@ -55,11 +53,14 @@ _declare(
     "FusedConv",
     "X W B? Z? -> Y",
     {"T": "float float16 double"},
-    activation=_STRING,
-    activation_params=_FLOAT_LIST,
+    activation=_Type.STRING,
+    activation_params=_Type.FLOATS,
     auto_pad="NOTSET",
     group=1,
-    **dict.fromkeys(["dilations", "kernel_shape", "pads", "strides"], _INTS),
+    dilations=_Type.INTS,
+    kernel_shape=_Type.INTS,
+    pads=_Type.INTS,
+    strides=_Type.INTS,
 )
 
 for _name, _signature in {
@@ -80,7 +81,7 @@ _declare(
     position_ids:M? -> output mask_index:M? embedding_sum?""",
     {"T": "float float16", "M": "int32"},
     epsilon=1e-12,
-    mask_index_type=_INT,
+    mask_index_type=_Type.INT,
 )
 
 _declare(
@@ -101,9 +102,9 @@ _declare(
     do_rotary=0,
     mask_filter_value=-10000.0,
     past_present_share_buffer=0,
-    qkv_hidden_sizes=_INTS,
+    qkv_hidden_sizes=_Type.INTS,
     rotary_embedding_dim=0,
-    scale=_FLOAT,
+    scale=_Type.FLOAT,
     unidirectional=0,
 )
 _declare(
@@ -113,7 +114,7 @@ _declare(
     {"T": _FLOATS, "M": "int32"},
     num_heads=_REQUIRED_INT,
     mask_filter_value=-10000.0,
-    scale=_FLOAT,
+    scale=_Type.FLOAT,
     unidirectional=0,
 )
 _declare(
@@ -126,15 +127,15 @@ _declare(
     kv_num_heads=_REQUIRED_INT,
     causal=1,
     do_rotary=0,
-    k_norm_epsilon=_FLOAT,
+    k_norm_epsilon=_Type.FLOAT,
     k_quant_type="NONE",
-    kv_cache_bit_width=_INT,
+    kv_cache_bit_width=_Type.INT,
     local_window_size=-1,
-    q_norm_epsilon=_FLOAT,
+    q_norm_epsilon=_Type.FLOAT,
     qk_norm_epsilon=1e-6,
     qk_output=0,
     rotary_interleaved=0,
-    scale=_FLOAT,
+    scale=_Type.FLOAT,
     sliding_window_cache=0,
     smooth_softmax=-1,
     softcap=0.0,
