@@ -1,6 +1,5 @@
 """The part of a reply that operators and models share."""
 
-import time
 from collections.abc import Mapping
 from typing import Any, cast, get_args
 
@@ -28,13 +27,12 @@ def encoding_of(request: Request) -> Encoding:
 
 async def run_job(pool: Pool, job: Job) -> tuple[list[HostValue], dict[str, Any]]:
     """Its results, and the reply's `run`."""
-    started = time.perf_counter()
     outcome: Outcome = await pool.submit(job)
     return outcome.answer, {
         "device": outcome.device,
         "dispatches": outcome.activity.dispatches,
         "hostOps": outcome.host_operators,
-        "milliseconds": round((time.perf_counter() - started - outcome.activity.seconds["queue"]) * 1000, 3),
+        "milliseconds": round(outcome.seconds * 1000, 3),
     }
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -44,7 +45,7 @@ class Engine:
         )
 
     def do(self, job: Job) -> Outcome:
-        self.device.activity = Activity()
+        started, self.device.activity = time.perf_counter(), Activity()
         outcome = Outcome(activity=self.device.activity, device=self.device.info.name)
         try:
             model = self._model(job.model)
@@ -63,7 +64,7 @@ class Engine:
         except Exception:
             log.exception("a job failed")
             outcome.error = Error("the job failed on a fault in shaderserve; the server's log has the details")
-        outcome.device_bytes = self.device.memory.used
+        outcome.device_bytes, outcome.seconds = self.device.memory.used, time.perf_counter() - started
         return outcome
 
     def _model(self, source: ModelSource) -> Model:

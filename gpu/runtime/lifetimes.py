@@ -10,23 +10,23 @@ from gpu.runtime.memory import size_class
 Slot = tuple[int, int]  # a buffer's size, and its number among those of that size
 
 
-def assign_slots(
-    kernels: Sequence[Kernel], sizes: Mapping[Storage, int], kept: Collection[Storage]
-) -> dict[Storage, Slot]:
-    """Largest tensors first, each into the first buffer that is free for all of its life. `kept` ones never end."""
-    first: dict[Storage, int] = {}
-    last: dict[Storage, int] = {}
+def lifetimes(kernels: Sequence[Kernel], kept: Collection[Storage]) -> dict[Storage, range]:
+    """The steps during which each storage holds something needed. Inputs are there from the start."""
+    lives: dict[Storage, range] = {}
     for step, kernel in enumerate(kernels):
-        for storage in kernel.reads:
-            first.setdefault(storage, 0)
-            last[storage] = step
-        first.setdefault(kernel.output, step)
-        last[kernel.output] = step
+        for storage in (*kernel.reads, kernel.output):
+            first = lives[storage].start if storage in lives else step if storage is kernel.output else 0
+            lives[storage] = range(first, len(kernels) if storage in kept else step + 1)
+    return lives
+
+
+def assign_slots(lives: Mapping[Storage, range], sizes: Mapping[Storage, int]) -> dict[Storage, Slot]:
+    """Largest tensors first, each into the first buffer that is free for all of its life."""
     busy: dict[Slot, int] = {}  # a bit for each step
     made: Counter[int] = Counter()
     slots = {}
     for storage in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        life = (2 << (len(kernels) if storage in kept else last[storage])) - (1 << first[storage])
+        life = (1 << lives[storage].stop) - (1 << lives[storage].start)
         slot = next((slot for slot, steps in busy.items() if not steps & life), None)
         if slot is None:
             size = size_class(sizes[storage])

@@ -16,7 +16,7 @@ from gpu.errors import TooLarge
 from gpu.lazy.sizes import Bindings, ceil_div, evaluate
 from gpu.lazy.tensor import Constant, Tensor
 from gpu.runtime.device import Device, DeviceArray, Value, as_bytes, take_mapped
-from gpu.runtime.lifetimes import assign_slots
+from gpu.runtime.lifetimes import assign_slots, lifetimes
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, UNIFORM, UPLOAD, Buffer, round_up
 from gpu.runtime.profiling import KernelTime, Stopwatch
 
@@ -58,7 +58,7 @@ class Plan:
         self.resident = {storages[tensor] for tensor in resident if tensor in storages}
         scratch = {s: n for s, n in self.nbytes.items() if s not in self.buffers and s not in self.resident}
         returned = [storages[tensor] for tensor in outputs if tensor not in resident]
-        for storage, (size, number) in assign_slots(program.kernels, scratch, returned).items():
+        for storage, (size, number) in assign_slots(lifetimes(program.kernels, set(returned)), scratch).items():
             self.buffers[storage] = memory.pooled(size, number=number)
         self.uploaded = [storage for storage in given if storage in scratch]
         large = [storage for storage in self.uploaded if scratch[storage] >= STAGED_FROM]

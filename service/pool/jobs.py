@@ -39,3 +39,4 @@ class Outcome:
     host_operators: list[str] = field(default_factory=list)
     device: str = ""
     device_bytes: int = 0
+    seconds: float = 0
