@@ -10,7 +10,6 @@ import pybase64
 from gpu import dtypes
 from gpu.dtypes import STRING, Array, DType
 from gpu.errors import TooLarge
-from gpu.runtime.device import as_bytes
 from service.types import HostValue
 
 Encoding = Literal["values", "base64"]
@@ -26,7 +25,7 @@ def encode(value: HostValue, encoding: Encoding) -> Any:
         return {"sequence": [encode(item, encoding) for item in value]}
     dtype = dtypes.of(value.dtype)
     if encoding == "base64" and dtype is not STRING:
-        raw = onnx.numpy_helper.from_array(value).raw_data if dtype.bits < 8 else as_bytes(value).data
+        raw = onnx.numpy_helper.from_array(value).raw_data if dtype.bits < 8 else value.ravel().view(np.uint8).data
         data = {"kind": "base64", "bytes": orjson.Fragment(b'"%s"' % pybase64.b64encode(raw))}
     else:
         data = {"kind": "values", "values": listed(value.ravel(), dtype)}

@@ -116,6 +116,8 @@ class Shader:
         if expr.op == "variable":
             return self._identifiers.get(expr) or str(expr.detail[0])
         if expr.op == "linear" and not expr.args and is_static(expr.detail[1]):
+            if not -(2**31) < expr.detail[1] < 2**31:
+                raise TooLarge(f"a size or stride of {expr.detail[1]} does not fit in 32 bits")
             return str(expr.detail[1])
         scope = self._scope_of(expr)
         if expr not in scope.names:

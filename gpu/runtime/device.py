@@ -14,12 +14,14 @@ from gpu.dtypes import Array
 from gpu.errors import Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
+from gpu.runtime.native import READ, Queue
 from gpu.runtime.profiling import KernelTime
 from gpu.runtime.tuning import load_tiles
 
 MOST_PIPELINES = 2048
 MOST_BINDINGS = 24
 _TYPE_FEATURES = {"shader-int64": ("i64", "u64"), "shader-f64": ("f64",)}
+_MAPPABLE = "mappable-primary-buffers"
 _WEBGPU_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
     "max-storage-buffer-binding-size": 128 << 20,
@@ -59,10 +61,14 @@ class Device:
         options = options or DeviceOptions()
         self.info, adapter = list(adapters().items())[index]
         features = {*_TYPE_FEATURES, "subgroup", "timestamp-query"} & set(adapter.features)
+        # Where the device's memory is the host's, kernels read inputs and write outputs where the host can map them.
+        self.shares_memory = self.info.software and _MAPPABLE in adapter.features and not options.portable
+        features |= {_MAPPABLE} if self.shares_memory else set()
         limits = {name: adapter.limits[name] for name in _WEBGPU_LIMITS}
         if options.portable:
             limits = {name: min(limits[name], default) for name, default in _WEBGPU_LIMITS.items()}
         self.raw = adapter.request_device_sync(required_features=sorted(features), required_limits=dict(limits))
+        self.queue = Queue(self.raw)
         self.memory = Memory(self.raw, options.memory_bytes)
         self.activity = Activity()
         self.target = Target(
@@ -103,33 +109,16 @@ class Device:
         module = self.raw.create_shader_module(code=_SUBGROUP_SIZE)
         pipeline = self.raw.create_compute_pipeline(layout="auto", compute={"module": module})
         answer = self.memory.allocate(4)
-        entries = [{"binding": 0, "resource": answer.raw}]
-        encoder = self.raw.create_command_encoder()
-        compute = encoder.begin_compute_pass()
-        compute.set_pipeline(pipeline)
-        compute.set_bind_group(0, self.raw.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries))
-        compute.dispatch_workgroups(1)
-        compute.end()
-        self.raw.queue.submit([encoder.finish()])
-        return int(np.frombuffer(self.raw.queue.read_buffer(answer.raw, 0, 4), np.uint32)[0])
+        group = self.raw.create_bind_group(
+            layout=pipeline.get_bind_group_layout(0), entries=[{"binding": 0, "resource": answer.raw}]
+        )
+        self.queue.submit(self.queue.encode([], [(pipeline, group, (1, 1))], []))
+        return int(DeviceArray(self, answer, (), np.dtype(np.uint32)).download())
 
     def upload(self, array: Array) -> Buffer:
         buffer = self.memory.allocate(array.nbytes, mapped=True)
-        if array.size:
-            buffer.raw.write_mapped(as_bytes(array))
-        buffer.raw.unmap()
+        buffer.fill(array)
         return buffer
-
-
-def as_bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def take_mapped(staging: Buffer, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    try:
-        return np.ndarray(shape, dtype, staging.raw.read_mapped(copy=False)).copy()
-    finally:
-        staging.raw.unmap()
 
 
 @dataclass(eq=False)
@@ -147,11 +136,11 @@ class DeviceArray:
     def download(self) -> Array:
         size = round_up(math.prod(self.shape) * self.dtype.itemsize, 4)
         staging = self.device.memory.pooled(size, DOWNLOAD)
-        encoder = self.device.raw.create_command_encoder()
-        encoder.copy_buffer_to_buffer(self.buffer.raw, 0, staging.raw, 0, size)
-        self.device.raw.queue.submit([encoder.finish()])
-        staging.raw.map_sync("READ_NOSYNC")
-        return take_mapped(staging, self.shape, self.dtype)
+        queue = self.device.queue
+        queue.submit(queue.encode([(self.buffer.raw, staging.raw, size)], [], []))
+        queue.map(staging.raw, READ)
+        queue.wait()
+        return staging.take(self.shape, self.dtype)
 
 
 Value = Array | DeviceArray

@@ -6,9 +6,12 @@ from collections.abc import Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 import wgpu
 
+from gpu.dtypes import Array
 from gpu.errors import OutOfMemory
+from gpu.runtime.native import mapped_bytes, unmap
 
 MOST_PLANS = 1024
 SMALLEST_BUFFER = 256  # bytes; also a multiple of the widest vector
@@ -38,6 +41,17 @@ class Buffer:
     def __del__(self) -> None:
         self._memory.used -= self.size
 
+    def fill(self, array: Array) -> None:
+        """Copies into a mapped buffer, and unmaps it."""
+        np.ndarray(array.shape, array.dtype, mapped_bytes(self.raw))[...] = array
+        unmap(self.raw)
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Copies out of a mapped buffer, and unmaps it."""
+        array = np.ndarray(shape, dtype, mapped_bytes(self.raw)).copy()
+        unmap(self.raw)
+        return array
+
 
 class Memory:
     def __init__(self, device: wgpu.GPUDevice, budget: int) -> None:
@@ -62,11 +76,14 @@ class Memory:
                 )
 
     def pooled(self, nbytes: int, usage: int = STORAGE, number: int = 0) -> Buffer:
-        """A buffer that other plans use too, which is safe because they run one at a time."""
+        """A buffer that other plans use too, which is safe because they run one at a time.
+
+        One for uploads is mapped whenever no plan is running.
+        """
         key = size_class(nbytes), usage, number
         buffer = self.pool.get(key)
         if buffer is None:
-            buffer = self.pool[key] = self.allocate(key[0], usage)
+            buffer = self.pool[key] = self.allocate(key[0], usage, mapped=usage & UPLOAD == UPLOAD)
         return buffer
 
     def recall(self, key: Hashable) -> Any:

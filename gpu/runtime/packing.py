@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu.errors import TooLarge
-from gpu.runtime.device import Device, DeviceArray, Value, as_bytes
+from gpu.runtime.device import Device, DeviceArray, Value
 from gpu.runtime.function import SHAPE_LIKE
 from gpu.runtime.memory import round_up
 
@@ -31,9 +31,7 @@ def packed(device: Device, values: Sequence[Value]) -> tuple[DeviceArray, list[i
         if size and isinstance(value, DeviceArray):
             encoder.copy_buffer_to_buffer(value.buffer.raw, 0, buffer.raw, offset, size)
         elif size and not isinstance(value, DeviceArray):
-            words = np.zeros(size, np.uint8)
-            words[: value.nbytes] = as_bytes(value)
-            device.raw.queue.write_buffer(buffer.raw, offset, words)
+            device.raw.queue.write_buffer(buffer.raw, offset, value.tobytes().ljust(size, b"\0"))
     device.raw.queue.submit([encoder.finish()])
     return DeviceArray(device, buffer, (total // dtype.itemsize,), dtype), [at // dtype.itemsize for at in offsets]
 

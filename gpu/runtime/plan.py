@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import wgpu
@@ -11,17 +12,16 @@ import wgpu
 from gpu.compiler.program import Program, compile_program
 from gpu.compiler.shader import Kernel
 from gpu.compiler.storage import Storage
-from gpu.dtypes import Array
 from gpu.errors import TooLarge
 from gpu.lazy.sizes import Bindings, ceil_div, evaluate
 from gpu.lazy.tensor import Constant, Tensor
-from gpu.runtime.device import Device, DeviceArray, Value, as_bytes, take_mapped
+from gpu.runtime.device import Device, DeviceArray, Value
 from gpu.runtime.lifetimes import assign_slots, lifetimes
-from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, UNIFORM, UPLOAD, Buffer, round_up
+from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, STORAGE, UNIFORM, UPLOAD, Buffer, round_up
+from gpu.runtime.native import READ, WRITE, DeviceLost
 from gpu.runtime.profiling import KernelTime, Stopwatch
 
 GRID_WIDTH = 65535
-STAGED_FROM = 1 << 20  # bytes; below it `write_buffer` is quicker than mapping a buffer
 
 
 @dataclass
@@ -56,22 +56,27 @@ class Plan:
         given = [storage for storage in storages.values() if storage not in written]
         self.buffers = {s: constant_buffer(device, s.tensor) for s in given if s.tensor.is_constant}
         self.resident = {storages[tensor] for tensor in resident if tensor in storages}
+        self.uploads = self._staging([s for s in given if s not in self.buffers and s not in self.resident], UPLOAD)
+        self.downloads = self._staging([storages[tensor] for tensor in outputs if tensor not in resident], DOWNLOAD)
+        if device.shares_memory:
+            self.buffers |= self.uploads | self.downloads
         scratch = {s: n for s, n in self.nbytes.items() if s not in self.buffers and s not in self.resident}
-        returned = [storages[tensor] for tensor in outputs if tensor not in resident]
-        for storage, (size, number) in assign_slots(lifetimes(program.kernels, set(returned)), scratch).items():
+        for storage, (size, number) in assign_slots(lifetimes(program.kernels, self.downloads), scratch).items():
             self.buffers[storage] = memory.pooled(size, number=number)
-        self.uploaded = [storage for storage in given if storage in scratch]
-        large = [storage for storage in self.uploaded if scratch[storage] >= STAGED_FROM]
-        self.uploads = {s: memory.pooled(scratch[s], UPLOAD, number) for number, s in enumerate(large)}
-        self.downloads = {s: memory.pooled(scratch[s], DOWNLOAD, number) for number, s in enumerate(returned)}
+        self._copies_in = [(b.raw, self.buffers[s].raw, scratch[s]) for s, b in self.uploads.items() if s in scratch]
+        self._copies_out = [(self.buffers[s].raw, b.raw, scratch[s]) for s, b in self.downloads.items() if s in scratch]
         self.dispatches = self._dispatches(bindings)
-        self._encoded: wgpu.GPUCommandBuffer | None = None
+        self._encoded: object = None
+
+    def _staging(self, storages: Sequence[Storage], usage: int) -> dict[Storage, Buffer]:
+        usage |= STORAGE if self.device.shares_memory else 0
+        return {s: self.device.memory.pooled(self.nbytes[s], usage, number) for number, s in enumerate(storages)}
 
     def _dispatches(self, bindings: Bindings) -> list[Dispatch]:
         kernels, device = self.program.kernels, self.device
         sizes = [round_up(4 * len(kernel.parameters), SMALLEST_BUFFER) for kernel in kernels]
         *offsets, total = itertools.accumulate(sizes, initial=0)
-        self._parameters = device.memory.allocate(total, UNIFORM)
+        self._parameters = device.memory.allocate(total, UNIFORM, mapped=True)
         table = np.zeros(total // 4, np.int32)
         dispatches = []
         for kernel, offset, size in zip(kernels, offsets, sizes, strict=True):
@@ -87,7 +92,7 @@ class Plan:
             if self.resident.isdisjoint((*kernel.reads, kernel.output)):
                 dispatch.bind_group = self._bind(dispatch, self.buffers)
             dispatches.append(dispatch)
-        device.raw.queue.write_buffer(self._parameters.raw, 0, table)
+        self._parameters.fill(table)
         return dispatches
 
     def _binding_counts(self, kernel: Kernel) -> tuple[int, int]:
@@ -105,64 +110,51 @@ class Plan:
             entries=[{"binding": number, "resource": resource} for number, resource in enumerate(resources)],
         )
 
-    def _encode(self, buffers: Mapping[Storage, Buffer], stopwatch: Stopwatch | None = None) -> wgpu.GPUCommandBuffer:
-        encoder = self.device.raw.create_command_encoder()
-        for storage, staging in self.uploads.items():
-            encoder.copy_buffer_to_buffer(staging.raw, 0, buffers[storage].raw, 0, self.nbytes[storage])
-        for dispatches in [[dispatch] for dispatch in self.dispatches] if stopwatch else [self.dispatches]:
-            compute = stopwatch.begin_pass(encoder) if stopwatch else encoder.begin_compute_pass()
-            for dispatch in dispatches:
-                compute.set_pipeline(dispatch.pipeline)
-                compute.set_bind_group(0, dispatch.bind_group or self._bind(dispatch, buffers))
-                compute.dispatch_workgroups(*dispatch.grid)
-            compute.end()
-        for storage, staging in self.downloads.items():
-            encoder.copy_buffer_to_buffer(buffers[storage].raw, 0, staging.raw, 0, self.nbytes[storage])
-        return encoder.finish()
+    def _encode(self, buffers: Mapping[Storage, Buffer], stopwatch: Stopwatch | None = None) -> object:
+        launches = [(d.pipeline, d.bind_group or self._bind(d, buffers), d.grid) for d in self.dispatches]
+        timestamps = stopwatch.next_queries if stopwatch else None
+        return self.device.queue.encode(self._copies_in, launches, self._copies_out, timestamps)
 
-    def run(self, inputs: Mapping[Tensor, Value]) -> dict[Tensor, Value]:
-        device, started = self.device, time.perf_counter()
-        buffers = self.buffers | {storage: self._own_buffer(storage, inputs) for storage in self.resident}
-        for storage in self.uploaded:
-            self._upload(storage, as_bytes(inputs[storage.tensor]))  # type: ignore[arg-type]
-        uploaded = time.perf_counter()
-        stopwatch = None if device.activity.kernels is None else Stopwatch(device.raw)
+    def run(self, inputs: Mapping[Tensor, Any]) -> dict[Tensor, Value]:
+        device, queue, activity = self.device, self.device.queue, self.device.activity
+        buffers = self.buffers
+        if self.resident:
+            buffers = buffers | {storage: self._own_buffer(storage, inputs) for storage in self.resident}
+        stopwatch = None if activity.kernels is None else Stopwatch(device.raw)
         commands = self._encoded if self._encoded and not stopwatch else self._encode(buffers, stopwatch)
-        self._encoded = None
-        device.raw.queue.submit([commands])
-        mapping = [staging.raw.map_async("READ_NOSYNC") for staging in self.downloads.values()]
-        if not self.resident:
-            self._encoded = self._encode(buffers)  # for the next run, while the device is busy with this one
-        for promise in mapping:
-            promise.sync_wait()
-        computed = time.perf_counter()
-        results: dict[Tensor, Value] = {}
-        for tensor, shape in self.shapes.items():
-            storage, dtype = self.program.storages[tensor], tensor.dtype.numpy
-            if storage in self.downloads:
-                results[tensor] = take_mapped(self.downloads[storage], shape, dtype)
-            else:
-                results[tensor] = DeviceArray(device, buffers[storage], shape, dtype)
-        if stopwatch and device.activity.kernels is not None:
-            device.activity.kernels += map(Dispatch.timed, self.dispatches, stopwatch.seconds())
-        device.activity.dispatches += len(self.dispatches)
-        device.activity.spend(
-            upload=uploaded - started, compute=computed - uploaded, download=time.perf_counter() - computed
-        )
+        try:
+            started = time.perf_counter()
+            for storage, staging in self.uploads.items():
+                staging.fill(inputs[storage.tensor])
+            uploaded = time.perf_counter()
+            queue.submit(commands)
+            for staging in self.uploads.values():
+                queue.map(staging.raw, WRITE)
+            for staging in self.downloads.values():
+                queue.map(staging.raw, READ)
+            # The next run's commands are encoded while the device is busy with these.
+            self._encoded = None if self.resident else self._encode(buffers)
+            queue.wait()
+            computed = time.perf_counter()
+            results = {tensor: self._result(tensor, buffers) for tensor in self.shapes}
+        except Exception as error:
+            raise DeviceLost("a run broke off, and left shared buffers in an unknown state") from error
+        activity.spend(upload=uploaded - started, compute=computed - uploaded, download=time.perf_counter() - computed)
+        activity.dispatches += len(self.dispatches)
+        if stopwatch and activity.kernels is not None:
+            seconds = [ticks * queue.tick_seconds for ticks in stopwatch.ticks()]
+            activity.kernels += map(Dispatch.timed, self.dispatches, seconds)
         return results
 
     def _own_buffer(self, storage: Storage, inputs: Mapping[Tensor, Value]) -> Buffer:
         given = inputs.get(storage.tensor)
         return given.buffer if isinstance(given, DeviceArray) else self.device.memory.allocate(self.nbytes[storage])
 
-    def _upload(self, storage: Storage, data: Array) -> None:
-        if staging := self.uploads.get(storage):
-            staging.raw.map_sync("WRITE")
-            staging.raw.write_mapped(data)
-            staging.raw.unmap()
-        else:
-            whole_words = np.pad(data, (0, -len(data) % 4)) if len(data) % 4 else data
-            self.device.raw.queue.write_buffer(self.buffers[storage].raw, 0, whole_words)
+    def _result(self, tensor: Tensor, buffers: Mapping[Storage, Buffer]) -> Value:
+        storage, shape, dtype = self.program.storages[tensor], self.shapes[tensor], tensor.dtype.numpy
+        if storage in self.downloads:
+            return self.downloads[storage].take(shape, dtype)
+        return DeviceArray(self.device, buffers[storage], shape, dtype)
 
 
 def constant_buffer(device: Device, tensor: Tensor) -> Buffer:

@@ -98,7 +98,7 @@ def test_weights_are_held_once_and_activations_share_buffers(random):
     for rows in (256, 255, 250):
         Run(device).graph(graph, {"x0": np.ones((rows, 256), np.float32)}, for_host=True)
     matrix = 256 * 256 * 4
-    assert device.memory.used < 4.1 * matrix  # the weights, two activations and the download
+    assert device.memory.used < 5.1 * matrix  # the weights, two activations, the upload and the download
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float64])

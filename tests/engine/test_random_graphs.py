@@ -11,7 +11,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from gpu.runtime.device import Device, DeviceOptions
-from gpu.runtime.memory import STORAGE
+from gpu.runtime.memory import UPLOAD
+from gpu.runtime.native import mapped_bytes
 from service.graphs.loading import load_graph
 from service.graphs.running import Run
 from tests.harness import assert_same, onnx_runtime
@@ -122,7 +123,9 @@ def test_random_graph(devices, seed):
         x = random.standard_normal((batch, *builder.shape[1:]), np.float32)
         if want := attempt(model, x):
             for (size, usage, _), buffer in list(device.memory.pool.items()):
-                if usage == STORAGE:
+                if usage & UPLOAD == UPLOAD:
+                    mapped_bytes(buffer.raw)[:] = b"\xff" * size
+                else:
                     device.raw.queue.write_buffer(buffer.raw, 0, b"\xff" * size)
             scale = max(1, *(np.abs(output).max(initial=0) for output in want))
             assert_same(Run(device).graph(graph, {"x": x}, for_host=True), want, atol=2e-5 * scale)
