@@ -129,7 +129,8 @@ def mel_weight_matrix(
     bins = dft_length // 2 + 1
     # In float64, because the corners of the triangles are rounded down to whole bins.
     lower, upper = (
-        (as_scalar("an edge", edge).cast(FLOAT64) / MEL_CORNER_HERTZ).call("log1p") for edge in (lower_hertz, upper_hertz)
+        (as_scalar("an edge", edge).cast(FLOAT64) / MEL_CORNER_HERTZ).call("log1p")
+        for edge in (lower_hertz, upper_hertz)
     )
     require((lower >= 0) & (lower <= upper), "the edges must satisfy 0 <= lower_edge_hertz <= upper_edge_hertz")
     mels = tabulate([num_mel_bins + 2], lambda at: at.cast(FLOAT64)) * ((upper - lower) / (num_mel_bins + 2)) + lower
