@@ -11,6 +11,7 @@ from api.errors import handle_errors
 from api.metrics import CountRequests
 from api.routes import health, models, ops
 from api.schemas import Case, FixtureFile, ModelRun
+from api.v2 import routes as v2
 
 
 class App(FastAPI):
@@ -28,7 +29,7 @@ class App(FastAPI):
 def create_app(context: Context) -> FastAPI:
     app = App(title="shaderserve", version=version("shaderserve"), docs_url=None, redoc_url=None)
     app.state.context = context
-    for module in (ops, models, health):
+    for module in (ops, models, health, v2):
         app.include_router(module.router)
     handle_errors(app)
     app.add_middleware(CountRequests, metrics=context.metrics)

@@ -12,6 +12,17 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="the address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="the port to listen on; 0 picks a free one")
+    grpc_port: int | None = Field(
+        None, ge=0, le=65535, description="also serve the Open Inference Protocol over gRPC here"
+    )
+    model_control: bool = Field(False, description="let clients load, reload and unload the named models")
+    max_batch: int = Field(
+        PoolOptions.max_batch, ge=1, description="the most requests that run together; 1 turns batching off"
+    )
+    pad: str = Field(
+        "",
+        description="models, with commas between, whose requests of different lengths are padded with zeros to run together",
+    )
     require_gpu: bool = Field(False, description="refuse to start with only a software adapter")
     portable: bool = Field(False, description="hold the adapter to WebGPU's default limits, with the GPU kernels")
     timeout: float = Field(PoolOptions.timeout, gt=0, description="seconds that a job may wait and run")
@@ -32,4 +43,7 @@ class Settings(BaseSettings):
     @property
     def pool(self) -> PoolOptions:
         device = DeviceOptions(int(self.gpu_memory), int(self.max_tensor), self.portable)
-        return PoolOptions(device, self.require_gpu, self.queue_size, self.timeout, int(self.model_cache))
+        padded = frozenset(filter(None, map(str.strip, self.pad.split(","))))
+        return PoolOptions(
+            device, self.require_gpu, self.queue_size, self.timeout, int(self.model_cache), self.max_batch, padded
+        )

@@ -11,9 +11,9 @@ from cachetools import LRUCache
 
 from gpu import dtypes
 from gpu.errors import Error, Invalid, NotFound
-from service.engine import charged_bytes
 from service.graphs.loading import ModelSource
 from service.integers import converted_integers
+from service.model_cache import charged_bytes
 from service.names import suggestion
 from service.pool.jobs import Interface, Job, Outcome
 from service.pool.pool import Pool

@@ -29,6 +29,7 @@ class Job:
     model: ModelSource
     inputs: Mapping[str, HostValue] | None = None
     outputs: tuple[str, ...] = ()
+    name: str = ""  # of a model that the server was given; safe as a metric's label
 
 
 @dataclass
@@ -40,3 +41,5 @@ class Outcome:
     device: str = ""
     device_bytes: int = 0
     seconds: float = 0
+    name: str = ""  # the job's
+    batch_size: int = 1  # the jobs that ran together with this one, itself included

@@ -28,6 +28,8 @@ class PoolOptions:
     queue_size: int = 256
     timeout: float = 120
     model_cache_bytes: int = 2 << 30
+    max_batch: int = 64
+    padded_models: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False)
@@ -87,7 +89,7 @@ class Pool:
     def is_ready(self) -> bool:
         return any(device.worker for device in self.devices)
 
-    async def submit(self, job: Job) -> Outcome:
+    async def submit(self, job: Job, timeout: float | None = None) -> Outcome:
         if all(device.broken for device in self.devices):
             raise Unavailable("no device is working", code="no_device")
         if len(self.queue) >= self.options.queue_size:
@@ -96,7 +98,7 @@ class Pool:
         ticket = Ticket(job, loop.create_future(), loop.time())
         self.queue.append(ticket)
         self._work.set()
-        deadline = loop.call_later(self.options.timeout, self._expire, ticket)
+        deadline = loop.call_later(min(timeout or self.options.timeout, self.options.timeout), self._expire, ticket)
         try:
             outcome = await ticket.done
         finally:

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, as thin adapters over the same service."""
