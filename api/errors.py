@@ -13,6 +13,8 @@ from gpu.errors import Error
 
 STATUSES: dict[type[Error], int] = {
     errors.Unreadable: 400,
+    errors.Unauthorized: 401,
+    errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.TooLarge: 413,
     errors.Invalid: 422,

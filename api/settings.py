@@ -1,6 +1,6 @@
 """Everything that can be set. Each field is a flag of `shaderserve serve`, and a SHADERSERVE_* variable."""
 
-from pydantic import ByteSize, Field
+from pydantic import ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gpu.runtime.device import DeviceOptions
@@ -15,6 +15,7 @@ class Settings(BaseSettings):
     grpc_port: int | None = Field(
         None, ge=0, le=65535, description="also serve the Open Inference Protocol over gRPC here"
     )
+    api_key: SecretStr | None = Field(None, min_length=1, description="the Bearer key that all but the probes need")
     model_control: bool = Field(False, description="let clients load, reload and unload the named models")
     max_batch: int = Field(
         PoolOptions.max_batch, ge=1, description="the most requests that run together; 1 turns batching off"

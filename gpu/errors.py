@@ -19,6 +19,14 @@ class Unreadable(Error):
     code = "unreadable"
 
 
+class Unauthorized(Error):
+    code = "unauthorized"
+
+
+class Forbidden(Error):
+    code = "forbidden"
+
+
 class NotFound(Error):
     code = "not_found"
 
