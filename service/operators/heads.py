@@ -67,9 +67,9 @@ def masked(scores: Tensor, mask: Tensor | None) -> Tensor:
     return bias.equals(-math.inf).where(bias, scores + bias)
 
 
-def only_where(scores: Tensor, visible: Callable[[Expr, Expr, Expr], Expr]) -> Tensor:
+def only_where(scores: Tensor, visible: Callable[[Expr, Expr, Expr], Expr], hidden: float = -math.inf) -> Tensor:
     """Hides a key from a query unless `visible(sample, query, key)`."""
-    return tabulate(scores.shape, lambda *at: visible(at[0], at[2], at[3]).where(scores[at], -math.inf))
+    return tabulate(scores.shape, lambda *at: visible(at[0], at[2], at[3]).where(scores[at], hidden))
 
 
 def attention_weights(scores: Tensor, sink: Tensor | None = None) -> Tensor:

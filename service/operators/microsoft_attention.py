@@ -234,10 +234,10 @@ def group_query_attention(
             raise Invalid("do_rotary needs cos_cache and sin_cache", code="missing_input")
         if positions is None:
             positions = counted_from(starts, queries)
-        elif positions.size == 1:
-            positions = counted_from(positions, queries)
+        elif positions.size == 1 or (queries == total_length and query_lengths is None):  # a first prompt
+            positions = counted_from(strided(positions.reshape([positions.size]), 0, 0, 1), queries)
         cos, sin = angles_at(positions, cos, sin)
-        query, key = (rotated(x, cos, sin, rotary_interleaved) for x in (query, key))
+        query, key = (rotated(x, cos, sin, rotary_interleaved) if x.size else x for x in (query, key))
     cached_until = ends if key.shape[2] == 0 else starts  # with no new keys, the cache is another layer's
     key = _appended("past_key", past_key, key, cached_until, total_length)
     value = _appended("past_value", past_value, value, cached_until, total_length)
@@ -259,7 +259,7 @@ def group_query_attention(
         sink = full((), 0, scores.dtype)
     weights = attention_weights(only_where(scores, visible), sink)
     y = join_heads(weighted_values(weights, used_key, used_value).cast(query.dtype))
-    return y, key, value, (weights if qk_output == 2 else scores).cast(query.dtype)
+    return y, key, value, (weights if qk_output == 2 else only_where(scores, visible, 0)).cast(query.dtype)
 
 
 def _appended(name: str, past: Tensor | None, new: Tensor, starts: Tensor, least: int) -> Tensor:

@@ -148,14 +148,20 @@ def test_group_query_attention(server, random, queries, capacity, ends, packed, 
     server.op_agrees("GroupQueryAttention", *inputs, **GROUPED, **attributes)
 
 
-def test_group_query_attention_with_positions_a_bias_and_sinks(either_server, random):
-    extras = random.integers(0, 64, (1, 5)), normal(random, 1, 6, 5, 16), normal(random, 6)
-    inputs = *grouped_inputs(random, 5, 11, [16]), *extras
-    either_server.op_agrees("GroupQueryAttention", *inputs, **GROUPED | {"outputs": 4}, qk_output=2)
+@pytest.mark.parametrize(("past", "qk_output"), [(11, 2), (0, 1)])
+def test_group_query_attention_with_positions_a_bias_and_sinks(either_server, random, past, qk_output):
+    extras = random.integers(0, 50, (1, 5)), normal(random, 1, 6, 5, past + 5), normal(random, 6)
+    inputs = *grouped_inputs(random, 5, past, [past + 5]), *extras
+    either_server.op_agrees("GroupQueryAttention", *inputs, **GROUPED | {"outputs": 4}, qk_output=qk_output)
 
 
 def test_group_query_attention_with_a_padded_prompt(server, random):
     server.op_agrees("GroupQueryAttention", *grouped_inputs(random, 7, 0, [7, 3]), **GROUPED)
+
+
+def test_group_query_attention_over_another_layers_cache(server, random):
+    query, key, value, *rest = grouped_inputs(random, 3, 7, [7])
+    server.op_agrees("GroupQueryAttention", query, key[:, :0], value[:, :0], *rest, **GROUPED)
 
 
 def test_a_growing_cache_is_traced_once(server, random):
