@@ -95,7 +95,10 @@ fn fmod_{{ T }}(a: {{ T }}, b: {{ T }}) -> {{ T }} {
     for (var left = highest - lowest; left > 0; left -= {{ width - mantissa - 1 }}) {
         rest = (rest << u32(min(left, {{ width - mantissa - 1 }}))) % divisor;
     }
-    return copy_sign_{{ T }}(scaled_{{ T }}({{ T }}(rest), lowest - {{ bias + mantissa }}), a);
+    // Put together from bits, because `mod` must see a subnormal rest that a multiplication might flush to zero.
+    let exponent = exponent_{{ T }}({{ T }}(rest)) + lowest - {{ bias + mantissa }};
+    let normal = ({{ U }}(exponent - 1) << {{ mantissa }}u) + significand_{{ T }}({{ T }}(rest));
+    return copy_sign_{{ T }}(bitcast<{{ T }}>(select(rest << u32(lowest - 1), normal, (exponent > 0) & (rest != 0))), a);
 }
 
 // With the divisor's sign.

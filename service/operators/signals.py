@@ -23,11 +23,10 @@ def _at_least(least: int, **values: int) -> None:
             raise Invalid(f"{name} is {value}, but must be at least {least}", code="out_of_range")
 
 
-def _is_real(x: Tensor) -> bool:
+def _expect_parts(x: Tensor) -> None:
     if x.shape[-1] not in (1, 2):
         message = f"the signal has shape {list(x.shape)}, but its last axis must be 1 (real) or 2 (complex)"
         raise Invalid(message, code="shape_mismatch")
-    return x.shape[-1] == 1
 
 
 def _fitted(rows: Tensor, length: int) -> Tensor:
@@ -48,7 +47,8 @@ def _whole_spectrum(half: Tensor, length: int) -> Tensor:
 @operator("DFT")
 def dft(x: Tensor, dft_length: int | None = None, axis: int = -2, *, inverse: bool, onesided: bool) -> Tensor:
     expect_rank("input", x, 2)
-    if _is_real(x) == inverse and onesided:
+    _expect_parts(x)
+    if onesided and x.shape[-1] != (2 if inverse else 1):
         wanted = "inverse transform takes complex" if inverse else "forward transform takes real"
         raise Invalid(f"a onesided {wanted} input", code="shape_mismatch")
     if axis_in(x.rank, axis) == x.rank - 1:
@@ -70,7 +70,7 @@ def dft(x: Tensor, dft_length: int | None = None, axis: int = -2, *, inverse: bo
 @operator("STFT")
 def stft(x: Tensor, frame_step: int, window: Tensor | None, frame_length: int | None, *, onesided: bool) -> Tensor:
     expect_rank("signal", x, 3, 3)
-    _is_real(x)
+    _expect_parts(x)
     batch, samples, parts = x.shape
     length = frame_length if frame_length is not None else samples if window is None else window.size
     _at_least(1, frame_step=frame_step, frame_length=length)

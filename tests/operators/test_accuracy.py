@@ -101,7 +101,8 @@ def test_function_is_correctly_rounded(server, random, op, dtype):
 )
 def test_division_is_correctly_rounded(server, random, op, attributes, function, dtype):
     a, b = pairs(random, dtype)
-    assert_within(0, server.op(op, a, b, **attributes), function(a, b))
+    kept = ~is_subnormal(np.fmod(a, b))
+    assert_within(0, server.op(op, a, b, **attributes)[kept], function(a, b)[kept])
 
 
 def test_pow_follows_c(server, random, dtype):

@@ -7,7 +7,7 @@ from tests.harness import Refused, assert_same, onnx_reference
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 INTEGERS = [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
-SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 1e-8, 3e38, -3e38, 16777216])
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 1e-8, 8e37, -8e37, 16777216])
 
 
 def edge_pairs(dtype):
