@@ -21,6 +21,7 @@ from gpu.lazy.tensor import (
     Scatter,
     Tensor,
     Write,
+    in_order,
     reshape_position,
 )
 
@@ -94,26 +95,14 @@ def _variables(position: Iterable[Expr]) -> frozenset[Expr]:
 
 
 def _has_loop(*roots: Expr) -> bool:
-    return any(part.op == "fold" for part in walk(*roots))
+    """A fold, or a prelude function that loops: a remainder of floats, a power of integers."""
+    return any(part.op in ("fold", *(("fmod", "mod") if part.dtype.is_float else ("pow",))) for part in walk(*roots))
 
 
 def _is_plain(position: Position) -> bool:
     """Whether the coordinates are distinct variables, so that each element is read exactly once."""
     moving = [index for index in position if index is not ZERO]
     return all(index.op == "variable" for index in moving) and len(set(moving)) == len(moving)
-
-
-def _in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Every tensor behind `outputs`, each after its sources."""
-    done: dict[Tensor, None] = {}
-    pending = [(tensor, False) for tensor in reversed(outputs)]
-    while pending:
-        tensor, expanded = pending.pop()
-        if expanded:
-            done[tensor] = None
-        elif tensor not in done:
-            pending += [(tensor, True), *((source, False) for source in reversed(tensor.sources))]
-    return list(done)
 
 
 def fuse(outputs: Sequence[Tensor], target: Target, *, hoist_constants: bool) -> list[Group]:
@@ -126,7 +115,7 @@ class _Fusion:
 
     def __init__(self, outputs: Sequence[Tensor], target: Target, hoist_constants: bool) -> None:
         self.outputs, self.target, self.hoist_constants = set(outputs), target, hoist_constants
-        self.order = _in_order(outputs)
+        self.order = in_order(outputs)
         self.place = {tensor: place for place, tensor in enumerate(self.order)}
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
         self.statistics: set[Tensor] = set()  # reductions, and arithmetic on them at their own size

@@ -41,7 +41,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "xor": operator.xor,
     "less": operator.lt,
     "less_equal": operator.le,
-    "equal": operator.eq,
+    "equal": lambda a, b: a <= b <= a,  # not `==`, whose guards `service.batching` takes to be harmless
     "floor": math.floor,
     "ceil": math.ceil,
     "sqrt": math.sqrt,
@@ -122,7 +122,7 @@ class _Evaluator:
 
 def _fitted(value: Any, dtype: DType) -> Any:
     if dtype is BOOL:
-        return bool(value)
+        return not 0 <= value <= 0
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return float(dtype.numpy.type(float(value)))

@@ -48,7 +48,10 @@ def recording_guards() -> Iterator[dict[Guard, None]]:
 
 
 def guards_hold(guards: Mapping[Guard, None], bindings: Bindings) -> bool:
-    return all(relation(evaluate(size, bindings), 0) is outcome for size, relation, outcome in guards)
+    try:
+        return all(relation(evaluate(size, bindings), 0) is outcome for size, relation, outcome in guards)
+    except ZeroDivisionError:
+        return False
 
 
 def _decide(difference: int, relation: Callable[[int, int], bool]) -> bool:
@@ -219,6 +222,16 @@ def typical(size: int) -> int:
 
 def is_static(*sizes: int) -> bool:
     return not any(isinstance(size, Size) for size in sizes)
+
+
+def mentions(size: int, factor: Factor) -> bool:
+    factors = {other for monomial in _terms(size) for other in monomial}
+    return factor in factors or any(mentions(part, factor) for other in factors for part in other.quotient or ())
+
+
+def parameter(value: int) -> int:
+    """A number that shaders read at run time, so that kernels which differ only in it are compiled once."""
+    return symbol(Factor(value, value, (value, 1)))
 
 
 def always_equal(left: int, right: int) -> bool:

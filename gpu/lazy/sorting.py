@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpu.dtypes import BOOL, INDEX, INT32, INT64
 from gpu.lazy.expr import Expr, coordinates, fold, literal
 from gpu.lazy.reductions import reduce
-from gpu.lazy.sizes import Factor, ceil_div, is_static, symbol
+from gpu.lazy.sizes import ceil_div, is_static, parameter
 from gpu.lazy.tensor import Position, Scatter, Tensor, Write, elementwise, full, interned, tabulate
 from gpu.lazy.views import replaced, strided
 
@@ -45,7 +45,7 @@ def search(count: int, holds: Callable[[Expr], Expr]) -> Expr:
         steps += 1
     span = 1 << steps
     if not is_static(count):
-        steps, span = _parameter(steps), _parameter(span)
+        steps, span = parameter(steps), parameter(span)
 
     def narrowed(middle: Expr, _: Expr) -> Expr:
         """`middle` is twice the middle of the interval, whose width is its lowest bit."""
@@ -65,11 +65,6 @@ def argsort(x: Tensor, axis: int, *, descending: bool = False, first: int | None
     if length > SHORT_ROW and length > first * WORTH_SIFTING:
         return _sifted(keys, axis, first)
     return strided(_sorted(keys, axis), axis, 0, first)
-
-
-def _parameter(value: int) -> int:
-    """A number that shaders read at run time, so that passes which differ only in it are compiled once."""
-    return symbol(Factor(value, value, (value, 1)))
 
 
 def _moved(shape: tuple[int, ...], axis: int, move: Callable[[Position], tuple[Expr, Expr]]) -> Tensor:
@@ -96,7 +91,7 @@ def _sorted(keys: Tensor, axis: int) -> Tensor:
 
     order = _moved(keys.shape, axis, ranked)
     while run < length:
-        order = _merged(keys, order, axis, run if keys.is_constant else _parameter(run))
+        order = _merged(keys, order, axis, run if keys.is_constant else parameter(run))
         run *= 2
     return order
 

@@ -1,7 +1,7 @@
 """A lazy tensor: a shape, a dtype, and a rule for the element at each position."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -133,20 +133,15 @@ def _reads_in(*roots: Expr) -> list[Expr]:
     return [part for part in walk(*roots) if part.op == "read"]
 
 
-def _is_fixed(*roots: Expr) -> bool:
-    """Whether no varying size occurs in these expressions."""
-
-    def sizes(part: Expr) -> Sequence[int]:
+def sizes_in(*roots: Expr) -> Iterator[int]:
+    for part in walk(*roots):
         match part.op:
             case "linear":
-                return (*part.detail[0], part.detail[1])
+                yield from (*part.detail[0], part.detail[1])
             case "quotient":
-                return (part.detail,)
+                yield part.detail
             case "fold":
-                return (part.detail[0].detail[1],)
-        return ()
-
-    return all(is_static(*sizes(part)) for part in walk(*roots))
+                yield part.detail[0].detail[1]
 
 
 class Map(Tensor):
@@ -154,7 +149,7 @@ class Map(Tensor):
 
     def __init__(self, shape: Shape, body: Expr) -> None:
         self.body, self.axes, self.reads = body, coordinates(shape), _reads_in(body)
-        super().__init__(shape, body.dtype, (read.detail for read in self.reads), _is_fixed(body))
+        super().__init__(shape, body.dtype, (read.detail for read in self.reads), is_static(*sizes_in(body)))
 
     @cached_property
     def uniform(self) -> Expr | None:
@@ -219,8 +214,21 @@ class Scatter(Tensor):
     def __init__(self, shape: Shape, writes: tuple[Write, ...]) -> None:
         self.writes = writes
         parts = [part for write in writes for part in write.expressions]
-        fixed = _is_fixed(*parts) and all(is_static(*write.shape) for write in writes)
+        fixed = is_static(*sizes_in(*parts)) and all(is_static(*write.shape) for write in writes)
         super().__init__(shape, writes[0].value.dtype, (read.detail for read in _reads_in(*parts)), fixed)
+
+
+def in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Every tensor behind `outputs`, each after its sources."""
+    done: dict[Tensor, None] = {}
+    pending = [(tensor, False) for tensor in reversed(outputs)]
+    while pending:
+        tensor, expanded = pending.pop()
+        if expanded:
+            done[tensor] = None
+        elif tensor not in done:
+            pending += [(tensor, True), *((source, False) for source in reversed(tensor.sources))]
+    return list(done)
 
 
 def _check_shape(shape: Sequence[int]) -> None:

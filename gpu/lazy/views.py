@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gpu.errors import Invalid
 from gpu.lazy.expr import Expr, all_of, coordinates, literal
-from gpu.lazy.sizes import always_equal
+from gpu.lazy.sizes import always_equal, is_static
 from gpu.lazy.tensor import Scatter, Tensor, Write, interned, tabulate
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
         return pieces[0]
     if len(pieces) <= SELECTED_PIECES:
         return tabulate(shape, element)
-    if math.prod(shape) <= SMALL_JOIN:
+    if is_static(*shape) and math.prod(shape) <= SMALL_JOIN:
         groups = (pieces[at : at + SELECTED_PIECES] for at in range(0, len(pieces), SELECTED_PIECES))
         return concatenate([concatenate(group, axis) for group in groups], axis)
     return interned(Scatter, shape, tuple(map(write, pieces, starts)))

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
@@ -11,7 +12,7 @@ import wgpu
 
 from gpu.compiler.target import Target
 from gpu.dtypes import Array
-from gpu.errors import Error
+from gpu.errors import DeadlineExceeded, Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
 from gpu.runtime.native import READ, Queue
@@ -71,6 +72,7 @@ class Device:
         self.queue = Queue(self.raw)
         self.memory = Memory(self.raw, options.memory_bytes)
         self.activity = Activity()
+        self.is_interrupted: Callable[[], bool] = lambda: False
         self.target = Target(
             types=frozenset({"bool", "i32", "u32", "f32"}.union(*(_TYPE_FEATURES.get(f, ()) for f in features))),
             bindings=min(limits["max-storage-buffers-per-shader-stage"], MOST_BINDINGS),
@@ -83,7 +85,12 @@ class Device:
         self.layout = cache(self._layout)
         self._pipeline = lru_cache(MOST_PIPELINES)(self._compile)
 
+    def check_interruption(self) -> None:
+        if self.is_interrupted():
+            raise DeadlineExceeded("the work was abandoned")
+
     def pipeline(self, source: str, reads: int, writes: int) -> wgpu.GPUComputePipeline:
+        self.check_interruption()
         hits = self._pipeline.cache_info().hits
         pipeline = self._pipeline(source, reads, writes)
         self.activity.cache["pipeline", self._pipeline.cache_info().hits > hits] += 1

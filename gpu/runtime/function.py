@@ -44,10 +44,7 @@ class Trace(Generic[Note]):
 
     def match(self, arguments: Arguments) -> Bindings | None:
         bindings = self.signature.match(arguments)
-        with suppress(ZeroDivisionError):
-            if bindings is not None and guards_hold(self.guards, bindings):
-                return bindings
-        return None
+        return bindings if bindings is not None and guards_hold(self.guards, bindings) else None
 
 
 def _unshaped(tensor: Tensor) -> Tensor:
@@ -99,6 +96,7 @@ class Function(Generic[Note]):
         self._inspected: set[int] = set()  # arguments whose elements some trace has read
 
     def __call__(self, device: Device, values: Sequence[Value]) -> tuple[list[Value], Note]:
+        device.check_interruption()
         arguments = Arguments(values)
         call: Call[Note] | None = device.memory.recall(self._key(arguments))
         device.activity.cache["plan", call is not None] += 1

@@ -4,8 +4,6 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from gpu.errors import TooLarge
 from gpu.runtime.device import Device, DeviceArray, Value
 from gpu.runtime.function import SHAPE_LIKE

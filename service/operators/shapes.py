@@ -48,7 +48,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @operator("Squeeze")
 def squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
-    axes = [axis for axis, extent in enumerate(x.shape) if extent == 1] if axes is None else axes_in(x.rank, axes)
+    axes = [axis for axis, extent in enumerate(x.shape) if 0 < extent < 2] if axes is None else axes_in(x.rank, axes)
     if any(x.shape[axis] != 1 for axis in axes):
         raise Invalid(f"axes {axes} of shape {list(x.shape)} are not all of size 1", code="shape_mismatch")
     return x.reshape([extent for axis, extent in enumerate(x.shape) if axis not in axes])

@@ -11,7 +11,6 @@ HEADER = struct.Struct("<QI")  # the pickle's length, and the number of shared b
 SHARED_FROM = 1 << 15  # bytes
 KEPT_BYTES = 256 << 20  # an arena gives back whatever a larger message needed
 ALIGNMENT = 64
-PULSE_BYTES = 1  # the first byte of the reply arena changes for as long as the worker lives
 
 
 class Arena:
@@ -23,10 +22,21 @@ class Arena:
             os.ftruncate(descriptor, ALIGNMENT)
         self.descriptor = descriptor
         self._mapped: mmap.mmap | bytes = b""
+        self._head = mmap.mmap(descriptor, ALIGNMENT)
         self._written = 0
+
+    @property
+    def signal(self) -> int:
+        """A byte for what cannot wait for a message: the worker's pulse, and the server's wish that it stop."""
+        return self._head[0]
+
+    @signal.setter
+    def signal(self, value: int) -> None:
+        self._head[0] = value
 
     def close(self) -> None:
         self._mapped = b""
+        self._head.close()
         os.close(self.descriptor)
 
     def pack(self, message: object) -> bytes:

@@ -43,3 +43,4 @@ class Outcome:
     seconds: float = 0
     name: str = ""  # the job's
     batch_size: int = 1  # the jobs that ran together with this one, itself included
+    leads_batch: bool = True  # they share one `activity`, which must be counted once

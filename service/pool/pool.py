@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
-from collections import deque
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gpu.errors import DeadlineExceeded, Error, QueueFull, Unavailable
 from gpu.runtime.adapters import INSTALL_ADVICE, AdapterInfo
-from gpu.runtime.device import DeviceOptions
+from gpu.runtime.device import Activity, DeviceOptions
 from service.graphs.loading import ModelSource
 from service.pool.jobs import Job, ModelMissing, Outcome
 from service.pool.process import WorkerProcess, lost_worker
+from service.pool.tickets import Ticket, TicketQueue
 
 START_SECONDS = 60
 RETRY_SECONDS = 2
+GRACE_SECONDS = 1
 SENT_ONCE_FROM = 1 << 12  # bytes: a larger model goes to a worker only when it asks
 
 log = logging.getLogger(__name__)
@@ -39,18 +41,7 @@ class DeviceState:
     worker: WorkerProcess | None = None  # while it can take work
     broken: bool = False  # the last attempt to start it failed
     used_bytes: int = 0
-
-
-@dataclass(eq=False)
-class Ticket:
-    job: Job
-    done: asyncio.Future[Outcome]
-    queued_at: float
-    worker: WorkerProcess | None = None
-
-    def fail(self, error: Error) -> None:
-        if not self.done.done():
-            self.done.set_exception(error)
+    running: list[Ticket] = field(default_factory=list)
 
 
 class Pool:
@@ -59,8 +50,7 @@ class Pool:
     def __init__(self, options: PoolOptions, observe: Callable[[Outcome], None] = lambda _: None) -> None:
         self.options, self._observe = options, observe
         self.devices: list[DeviceState] = []
-        self.queue: deque[Ticket] = deque()
-        self._work = asyncio.Event()
+        self.queue = TicketQueue(options.max_batch)
         self._supervisors: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
@@ -90,31 +80,42 @@ class Pool:
         return any(device.worker for device in self.devices)
 
     async def submit(self, job: Job, timeout: float | None = None) -> Outcome:
+        """`timeout` can only shorten the server's. Cancelling this frees the work."""
         if all(device.broken for device in self.devices):
             raise Unavailable("no device is working", code="no_device")
         if len(self.queue) >= self.options.queue_size:
             raise QueueFull(f"{len(self.queue)} requests are already waiting for a device; try again shortly")
         loop = asyncio.get_running_loop()
-        ticket = Ticket(job, loop.create_future(), loop.time())
-        self.queue.append(ticket)
-        self._work.set()
-        deadline = loop.call_later(min(timeout or self.options.timeout, self.options.timeout), self._expire, ticket)
+        ticket = Ticket(job, loop.create_future(), time.perf_counter())
+        self.queue.add(ticket)
+        limit = min(timeout or self.options.timeout, self.options.timeout)
+        deadline = loop.call_later(limit, self._expire, ticket, limit)
         try:
             outcome = await ticket.done
+        except BaseException:
+            self._abandon(ticket)
+            raise
         finally:
             deadline.cancel()
-            if not ticket.worker and ticket in self.queue:
-                self.queue.remove(ticket)
         self._observe(outcome)
         if outcome.error:
             raise outcome.error
         return outcome
 
-    def _expire(self, ticket: Ticket) -> None:
-        stage = "running" if ticket.worker else "waiting for a device"
-        ticket.fail(DeadlineExceeded(f"the request was still {stage} after the limit of {self.options.timeout:g} s"))
-        if ticket.worker:
-            ticket.worker.kill()  # nothing else stops a running shader
+    def _expire(self, ticket: Ticket, limit: float) -> None:
+        stage = "waiting for a device" if ticket in self.queue.waiting else "running"
+        ticket.fail(DeadlineExceeded(f"the request was still {stage} after the limit of {limit:g} s"))
+
+    def _abandon(self, ticket: Ticket) -> None:
+        """A worker stops between plans when asked to. A running shader only stops with its process."""
+        if ticket in self.queue.waiting:
+            self.queue.waiting.remove(ticket)
+        for device in self.devices:
+            batch, worker = device.running, device.worker
+            if worker and ticket in batch and all(other.done.done() for other in batch):
+                worker.interrupt()
+                left = ticket.queued_at + self.options.timeout - time.perf_counter()
+                asyncio.get_running_loop().call_later(max(left, 0) + GRACE_SECONDS, _kill_if_running, device, batch)
 
     async def _add_device(self, index: int) -> list[AdapterInfo]:
         state = DeviceState(index)
@@ -138,12 +139,12 @@ class Pool:
                 log.error("Device %d did not restart: %s", state.index, error)
                 state.broken = True
                 if all(device.broken for device in self.devices):
-                    for ticket in self.queue:
+                    for ticket in self.queue.waiting:
                         ticket.fail(Unavailable("no device is working", code="no_device"))
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _open_device(self, worker: WorkerProcess, index: int) -> list[AdapterInfo]:
-        opening = worker.ask((index, self.options.device, self.options.model_cache_bytes))
+        opening = worker.ask((index, self.options.device, self.options.model_cache_bytes, self.options.padded_models))
         try:
             found: list[AdapterInfo] | Error = await asyncio.wait_for(opening, START_SECONDS)
         except TimeoutError as error:
@@ -153,41 +154,50 @@ class Pool:
         return found
 
     async def _serve_until_failure(self, state: DeviceState, worker: WorkerProcess) -> None:
-        running: list[Ticket] = []
-        serving = asyncio.create_task(self._serve(state, worker, running))
+        serving = asyncio.create_task(self._serve(state, worker))
         serving.add_done_callback(lambda _: worker.kill())
         failure = lost_worker("was stopped")
         try:
             failure = await worker.failure()
             log.error("Device %d: %s", state.index, failure)
         finally:
-            state.worker, state.used_bytes = None, 0
             serving.cancel()
-            for ticket in running:
-                ticket.fail(failure)
+            lost, state.running, state.worker, state.used_bytes = state.running, [], None, 0
+            for ticket in lost:
+                if len(lost) == 1 or ticket.done.done():
+                    ticket.fail(Unavailable(str(failure), code=failure.code))
+                else:
+                    ticket.alone = True
+                    self.queue.add(ticket)
             await asyncio.gather(serving, return_exceptions=True)
 
-    async def _serve(self, state: DeviceState, worker: WorkerProcess, running: list[Ticket]) -> None:
-        loop = asyncio.get_running_loop()
+    async def _serve(self, state: DeviceState, worker: WorkerProcess) -> None:
         while True:
-            while not self.queue:
-                self._work.clear()
-                await self._work.wait()
-            ticket = self.queue.popleft()
-            if ticket.done.done():
+            state.running = batch = await self.queue.take()
+            if not batch:
                 continue
-            running[:], ticket.worker = [ticket], worker
-            waited = loop.time() - ticket.queued_at
-            outcome = await _outcome_of(ticket.job, worker)
-            outcome.activity.seconds["queue"] = waited
-            running[:], ticket.worker, state.used_bytes = [], None, outcome.device_bytes
-            if not ticket.done.done():
-                ticket.done.set_result(outcome)
+            started = time.perf_counter()
+            outcomes = await _outcomes_of([ticket.job for ticket in batch], worker)
+            self.queue.note_time(batch[0].job, (time.perf_counter() - started) / len(batch))
+            state.running, state.used_bytes = [], outcomes[-1].device_bytes
+            for ticket, outcome in zip(batch, outcomes, strict=True):
+                activity, waited = outcome.activity, {"queue": started - ticket.queued_at}
+                outcome.activity = Activity(
+                    activity.dispatches, activity.seconds | waited, activity.cache, activity.kernels
+                )
+                if not ticket.done.done():
+                    ticket.done.set_result(outcome)
 
 
-async def _outcome_of(job: Job, worker: WorkerProcess) -> Outcome:
-    is_large = job.model.nbytes >= SENT_ONCE_FROM
-    outcome: Outcome = await worker.ask(replace(job, model=ModelSource(job.model.id, None)) if is_large else job)
-    if isinstance(outcome.error, ModelMissing):
-        outcome = await worker.ask(job)
-    return outcome
+def _kill_if_running(device: DeviceState, batch: list[Ticket]) -> None:
+    if device.worker and device.running is batch:
+        device.worker.kill()
+
+
+async def _outcomes_of(jobs: list[Job], worker: WorkerProcess) -> list[Outcome]:
+    model = jobs[0].model
+    brief = ModelSource(model.id, None) if model.nbytes >= SENT_ONCE_FROM else None
+    outcomes: list[Outcome] = await worker.ask([replace(job, model=brief) for job in jobs] if brief else jobs)
+    if isinstance(outcomes[0].error, ModelMissing):
+        outcomes = await worker.ask([replace(job, model=model) for job in jobs])
+    return outcomes

@@ -11,7 +11,7 @@ from typing import Any, Self
 import psutil
 
 from gpu.errors import Unavailable
-from service.pool.channel import HEADER, PULSE_BYTES, Arena, remaining_bytes
+from service.pool.channel import HEADER, Arena, remaining_bytes
 
 WATCH_SECONDS = 0.25
 FROZEN_AFTER = 8  # looks in a row that find neither a pulse nor any use of the CPU
@@ -52,7 +52,11 @@ class WorkerProcess:
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()
 
+    def interrupt(self) -> None:
+        self._requests.signal = 1
+
     async def ask(self, message: object) -> Any:
+        self._requests.signal = 0
         try:
             self._writer.write(self._requests.pack(message))
             header = await self._reader.readexactly(HEADER.size)
@@ -67,7 +71,7 @@ class WorkerProcess:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(self.pid)
             while self._process.returncode is None:
-                signs = os.pread(self._replies.descriptor, PULSE_BYTES, 0), process.cpu_times()
+                signs = self._replies.signal, process.cpu_times()
                 last, unchanged = signs, unchanged + 1 if signs == last else 0
                 if unchanged >= FROZEN_AFTER:
                     return lost_worker("stopped responding")

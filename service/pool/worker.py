@@ -1,5 +1,6 @@
 """The worker process. Drivers and ONNX's native code can abort a process, so they only ever run here."""
 
+import gc
 import itertools
 import logging
 import os
@@ -21,7 +22,7 @@ RECURSION_LIMIT = 20_000  # expressions are walked recursively
 def _keep_pulse(replies: Arena) -> None:
     """Shows the server that this process is not frozen, and ends it if the server goes, even in mid-job."""
     for beat in itertools.count():
-        os.pwrite(replies.descriptor, bytes([beat % 256]), 0)
+        replies.signal = beat % 256
         if select.select([sys.stdin], [], [], PULSE_SECONDS)[0]:
             os._exit(0)
 
@@ -40,15 +41,17 @@ def main() -> None:
         requests.unpack(header, incoming.read(remaining_bytes(header)), copy=False)
         for header in iter(lambda: incoming.read(HEADER.size), b"")
     )
-    index, options, model_cache_bytes = next(messages)
+    index, options, *engine_options = next(messages)
     try:
-        engine = Engine(Device(index, options), model_cache_bytes)
+        engine = Engine(Device(index, options), *engine_options)
     except Error as error:
         connection.sendall(replies.pack(error))
         return
     connection.sendall(replies.pack(list(adapters())))
-    for job in messages:
-        connection.sendall(replies.pack(engine.do(job)))
+    engine.device.is_interrupted = lambda: requests.signal != 0
+    gc.freeze()  # what was imported is never garbage, and looking through it would pause a job
+    for jobs in messages:
+        connection.sendall(replies.pack(engine.do_together(jobs)))
 
 
 if __name__ == "__main__":
