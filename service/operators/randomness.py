@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -109,13 +110,7 @@ def multinomial(logits: Value, *, run: Run, dtype: DType, sample_size: int, seed
 
 @operator("Dropout")
 def dropout(
-    x: Tensor,
-    ratio: Tensor | float | None = None,
-    training_mode: bool = False,
-    *,
-    opset: int,
-    is_test: bool = True,
-    seed: int | None = None,
+    x: Tensor, ratio: Any, training_mode: bool = False, *, opset: int, is_test: bool = True, seed: int | None = None
 ) -> tuple[Tensor, Tensor]:
     if training_mode or not is_test:
         raise NotOnHost
@@ -123,15 +118,15 @@ def dropout(
 
 
 @operator("Dropout", mode="eager")
-def training_dropout(
+def eager_dropout(
     data: Value,
     ratio: Value | float = 0.5,
-    training_mode: bool = True,
+    training_mode: bool = False,
     *,
     run: Run,
     opset: int,
     output_count: int,
-    is_test: bool = False,
+    is_test: bool = True,
     seed: int | None = None,
 ) -> tuple[Value, ...]:
     def drop(key: Tensor, x: Tensor, given: Tensor) -> list[Tensor]:
@@ -141,6 +136,8 @@ def training_dropout(
         scaled = x.widened() * (kept.cast(share.dtype) * (1 / (1 - share)))
         return [scaled.cast(x.dtype), kept.cast(_mask_dtype(x, opset))][:output_count]
 
+    if is_test and not training_mode:  # the GPU computed the mode
+        return tuple(run.lazily(lambda x: dropout(x, None, opset=opset)[:output_count], data))
     return tuple(run.lazily(drop, _key(seed), data, np.array(ratio, np.float32) if isinstance(ratio, float) else ratio))
 
 

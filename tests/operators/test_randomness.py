@@ -96,6 +96,12 @@ def test_dropout_for_inference_costs_nothing(server):
     assert server.last["run"]["dispatches"] == 1
 
 
+def test_dropout_follows_a_mode_that_the_gpu_computes(server):
+    model = "g (float[64] x, float a) => (y) { b = Sin(a) training = Less(a, b) y = Dropout(x, , training) }"
+    for a, values in [(1, {1}), (-1, {0, 2})]:
+        assert set(server.model(model, {"x": np.ones(64, np.float32), "a": np.float32(a)})[0]) == values
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "cause"),
     [

@@ -46,6 +46,13 @@ def test_stft_of_speech_sized_frames(either_server, random):
     assert_transform(either_server, "STFT", signal, np.int64(160), np.hanning(400).astype(np.float32))
 
 
+def test_one_model_takes_signals_of_varying_length(server, random):
+    model = """g (float[B, N, 1] x) => (whole, frames) <int64 step = {3}, int64 length = {8}>
+        { whole = DFT<onesided = 1>(x) frames = STFT(x, step, , length) }"""
+    for shape in [(2, 20, 1), (3, 29, 1), (1, 8, 1)]:
+        server.agrees(model, {"x": random.normal(size=shape).astype(np.float32)}, onnx_reference, atol=1e-5)
+
+
 def test_stft_of_a_complex_signal_with_no_window(server, random):
     signal = random.normal(size=(1, 53, 2)).astype(np.float32)
     assert_transform(server, "STFT", signal, np.int64(5), None, np.int64(11), onesided=0)
