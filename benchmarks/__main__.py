@@ -19,6 +19,8 @@ SUITES = [
     engine.new_lengths,
     engine.memory,
     serving.overhead,
+    serving.throughput,
+    serving.scaling,
     serving.start,
 ]
 
