@@ -1,15 +1,14 @@
 """What the routes share while the server runs."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from fastapi import Request
 
 from api.metrics import Metrics, PoolCollector
 from api.settings import Settings
-from service.models import Models
+from service.models import Models, Repository
 from service.pool.pool import Pool
 
 
@@ -22,13 +21,16 @@ class Context:
 
 
 @asynccontextmanager
-async def open_context(settings: Settings, model_files: Mapping[str, Path]) -> AsyncIterator[Context]:
+async def open_context(settings: Settings, repository: Repository) -> AsyncIterator[Context]:
     metrics = Metrics()
     async with Pool(settings.pool, metrics.observe) as pool:
         metrics.registry.register(PoolCollector(pool))
-        models = Models(pool)
-        await models.load_files(model_files)
-        yield Context(settings, pool, models, metrics)
+        models = Models(pool, repository)
+        try:
+            await models.start()
+            yield Context(settings, pool, models, metrics)
+        finally:
+            await models.stop()
 
 
 def context_of(request: Request) -> Context:

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 
 from api.settings import Settings
 from gpu.errors import Error, NotFound
-from service.models import Models, find_model_files
+from service.models import Models, Repository
+from service.models.finding import root_of
 from service.pool.pool import Pool
 
 
 async def check(settings: Settings, arguments: Sequence[str]) -> bool:
-    files = [entry for argument in arguments for entry in find_model_files([argument]).items()]
+    files = Repository(tuple(map(root_of, arguments))).files()
     if not files:
         raise NotFound("there is no .onnx file to check")
     passed = True
     async with Pool(settings.pool) as pool:
-        for name, path in files:
+        models = Models(pool)
+        for file in files:
             try:
-                await Models(pool).load_files({name: path})
-                print(f"{path}: supported")
+                await models.retire(await models.read(file))
+                print(f"{file.path}: supported")
             except Error as error:
-                print(error)
+                print(f"{file.path}: {error}")
                 passed = False
     return passed
