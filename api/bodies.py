@@ -2,9 +2,13 @@
 
 import asyncio
 import codecs
+import gzip
 import io
+import itertools
 import re
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import orjson
@@ -12,43 +16,93 @@ import pydantic
 import pydantic_core
 import python_multipart
 from fastapi import Request, Response
-from starlette.requests import ClientDisconnect
 
 from api import schemas
 from api.tensors import schema as tensor_schemas
 from gpu.errors import Invalid, TooLarge, Unreadable
+from service.limits import Limits, check_limit, limits
 from service.names import suggestion
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 T = TypeVar("T")
 
 THREADED_FROM = 4 << 20  # bytes: longer work would hold up other requests
+INFLATED_AT_ONCE = 16 << 20
+BEST_COMPRESSION = 1040  # deflate never shrinks by more
 _TAG = re.compile(r"<\w+>|int|str|constrained-int")  # pydantic's names for the branches of a union
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = TooLarge(f"the body is over the limit of {limit} bytes", code="body_too_large")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    chunks, size = [], 0
+    """With gzip or deflate undone. The limit holds both before and after."""
+    headers = dict(request.scope["headers"])
+    _check_size(int(headers.get(b"content-length", 0)), limit)
+    chunks, size, more = [], 0, True
+    while more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise Unreadable("the connection closed before the body ended")
+        chunks.append(message["body"])
+        size, more = size + len(chunks[-1]), message.get("more_body", False)
+        _check_size(size, limit)
+    coding = headers.get(b"content-encoding", b"").decode("latin-1").strip().lower()
+    if coding in ("", "identity") or not size:
+        return b"".join(chunks)
+    if coding not in ("gzip", "x-gzip", "deflate"):
+        raise Unreadable(f"Content-Encoding is {coding[:40]!r}, not gzip or deflate", code="unknown_encoding")
+    return await sized(size * BEST_COMPRESSION, _inflated, b"".join(chunks), limit)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"the body is over the limit of {limit} bytes (--max-body)", code="body_too_large")
+
+
+def _inflated(packed: bytes, limit: int) -> bytes:
+    """Measured first where it could be too large, so that a body which is refused never takes up memory."""
     try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise too_large
-    except ClientDisconnect as error:
-        raise Unreadable("the connection closed before the body ended") from error
-    return b"".join(chunks)
+        if len(packed) * BEST_COMPRESSION > limit:
+            for size in itertools.accumulate(map(len, _inflated_pieces(packed))):
+                _check_size(size, limit)
+        return b"".join(_inflated_pieces(packed))
+    except (zlib.error, OSError, EOFError) as error:
+        raise Unreadable(f"the body cannot be decompressed: {error}", code="invalid_encoding") from error
+
+
+def _inflated_pieces(packed: bytes) -> Iterator[bytes]:
+    if packed.startswith(b"\x1f\x8b"):
+        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
+            yield from iter(partial(file.read, INFLATED_AT_ONCE), b"")
+        return
+    stream, step = zlib.decompressobj(), INFLATED_AT_ONCE // BEST_COMPRESSION
+    for start in range(0, len(packed), step):
+        yield stream.decompress(packed[start : start + step])
+        if stream.unused_data:
+            raise OSError("other bytes follow the compressed ones")
+    if not stream.eof:
+        raise EOFError("it ends too early")
 
 
 def parse_json(body: bytes) -> dict[str, Any]:
     try:
         document = pydantic_core.from_json(body.removeprefix(codecs.BOM_UTF8), cache_strings="keys")
     except ValueError as error:
+        if "recursion limit" in str(error):
+            _check_depth(Limits.max_json_depth + 1)
         raise Unreadable(f"the body is not JSON in UTF-8: {error}", code="invalid_json") from error
     if not isinstance(document, dict):
         raise Invalid("the body must be a JSON object", code="invalid_request")
+    if limits().max_json_depth < Limits.max_json_depth:
+        _check_depth(_depth_of(document))
     return document
+
+
+def _check_depth(depth: int) -> None:
+    check_limit("max_json_depth", depth, "the nesting of the JSON", "levels")
+
+
+def _depth_of(container: dict[str, Any] | list[Any]) -> int:
+    items = container.values() if isinstance(container, dict) else container
+    return 1 + max((_depth_of(item) for item in items if isinstance(item, dict | list)), default=0)
 
 
 def read_form(content_type: str, body: bytes, known: tuple[str, ...]) -> dict[str, bytes]:

@@ -1,7 +1,6 @@
 """The `shaderserve` command."""
 
 import argparse
-import logging
 import os
 import re
 import shlex
@@ -15,6 +14,8 @@ import uvloop
 
 from api.settings import Settings
 from gpu.errors import Error
+from service.limits import enforce
+from service.logs import configure_logs
 
 MODEL_HELP = "an .onnx file, a folder of them, or NAME=PATH"
 
@@ -27,7 +28,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
             parser.add_argument(flag, action="store_true", default=None, help=field.description)
         else:
             shown = default.human_readable() if isinstance(default, pydantic.ByteSize) else default
-            parser.add_argument(flag, help=f"{field.description} (default: {shown})")
+            parser.add_argument(flag, help=f"{field.description} (default: {shown})" if shown else field.description)
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -108,8 +109,6 @@ def main() -> None:
     if rest and ("models" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.models = getattr(arguments, "models", []) + rest
-    logging.basicConfig(level=logging.WARNING, format="%(message)s")
-    logging.getLogger("api").setLevel(logging.INFO)
     try:
         settings = Settings(
             **{k: v for k, v in vars(arguments).items() if k in Settings.model_fields and v is not None}
@@ -117,6 +116,8 @@ def main() -> None:
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         parser.error(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}")
+    configure_logs(settings.log_format)
+    enforce(settings.limits)
     try:
         sys.exit(0 if uvloop.run(_run(arguments, settings)) else 1)
     except Error as error:

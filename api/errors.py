@@ -3,9 +3,10 @@
 import logging
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from api.bodies import json_response
 from gpu import errors
@@ -24,6 +25,7 @@ STATUSES: dict[type[Error], int] = {
     errors.DeadlineExceeded: 504,
     Error: 500,
 }
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 LONGEST_MESSAGE = 4000
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,8 @@ def error_body(error: Error) -> dict[str, Any]:
     return body | {"path": error.path[:LONGEST_MESSAGE]} if error.path else body
 
 
-async def _respond(request: Request, exception: Exception) -> Response:
+def error_response(exception: Exception, scope: Scope) -> tuple[Response, str]:
+    """The reply, and the error's code."""
     status, headers = None, None
     match exception:
         case Error():
@@ -46,7 +49,7 @@ async def _respond(request: Request, exception: Exception) -> Response:
         case HTTPException():
             status, headers = exception.status_code, dict(exception.headers or {})
             code = {404: "not_found", 405: "method_not_allowed"}.get(status, "unreadable")
-            error = Error(f"{request.method} {request.url.path}: {exception.detail}", code=code)
+            error = Error(f"{scope['method']} {scope['path']}: {exception.detail}", code=code)
         case RequestValidationError():
             problem = exception.errors()[0]
             path = ".".join(map(str, problem["loc"]))
@@ -54,12 +57,7 @@ async def _respond(request: Request, exception: Exception) -> Response:
         case MemoryError():
             error = errors.OutOfMemory("the host ran out of memory")
         case _:
+            log.error("A request failed", exc_info=exception)
             error = Error("the request failed on a fault in shaderserve; the server's log has the details")
     status = status or status_of(error)
-    request.scope["error_code"] = error.code
-    return json_response(error_body(error), status, {"Retry-After": "1"} if status in (429, 503) else headers)
-
-
-def handle_errors(app: FastAPI) -> None:
-    for kind in (Error, HTTPException, RequestValidationError, MemoryError, Exception):
-        app.add_exception_handler(kind, _respond)
+    return json_response(error_body(error), status, HEADERS.get(status, headers)), error.code

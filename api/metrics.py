@@ -1,18 +1,17 @@
 """Prometheus metrics. No label ever holds text from a request."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.pool.jobs import Outcome
 from service.pool.pool import Pool
 
 BUCKETS = [scale * 10.0**power for power in range(-4, 2) for scale in (1, 2.5, 5)]
+BATCH_BUCKETS = [2**power for power in range(9)]
 STAGES = ("queue", "upload", "compute", "download")
 
 
@@ -23,8 +22,8 @@ class Metrics:
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, "shaderserve", registry=self.registry)
 
-        def histogram(name: str, description: str, *labels: str) -> Histogram:
-            return Histogram(name, description, labels, "shaderserve", registry=self.registry, buckets=BUCKETS)
+        def histogram(name: str, description: str, *labels: str, buckets: Sequence[float] = BUCKETS) -> Histogram:
+            return Histogram(name, description, labels, "shaderserve", registry=self.registry, buckets=buckets)
 
         self.requests = cache(counter("requests", "Requests answered.", "route", "status").labels)
         self.errors = cache(counter("errors", "Requests that failed.", "code").labels)
@@ -35,6 +34,12 @@ class Metrics:
             False: cache(counter("cache_misses", "Lookups that a cache could not answer.", "cache").labels),
         }
         self._dispatches = counter("dispatches", "Kernels dispatched.")
+        self._model_jobs = cache(counter("model_jobs", "Jobs of a named model.", "model", "result").labels)
+        self._model_seconds = cache(histogram("model_seconds", "A named model's time to wait and run.", "model").labels)
+        self._batch_size = cache(
+            histogram("batch_size", "The size of the batch that a job ran in.", "model", buckets=BATCH_BUCKETS).labels
+        )
+        self.observers: list[Callable[[Outcome], None]] = []
 
     def observe(self, outcome: Outcome) -> None:
         for stage, seconds in outcome.activity.seconds.items():
@@ -42,6 +47,12 @@ class Metrics:
         for (name, hit), count in outcome.activity.cache.items():
             self._lookups[hit](name).inc(count)
         self._dispatches.inc(outcome.activity.dispatches)
+        self._batch_size(outcome.name).observe(outcome.batch_size)
+        if outcome.name:
+            self._model_jobs(outcome.name, "error" if outcome.error else "ok").inc()
+            self._model_seconds(outcome.name).observe(outcome.seconds + outcome.activity.seconds.get("queue", 0))
+        for observer in self.observers:
+            observer(outcome)
 
 
 class PoolCollector(Collector):
@@ -56,27 +67,3 @@ class PoolCollector(Collector):
             used.add_metric([str(device.index)], device.used_bytes)
             up.add_metric([str(device.index)], device.worker is not None)
         yield from (used, up)
-
-
-class CountRequests:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 500
-
-        async def noting_status(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, noting_status)
-        finally:
-            route = getattr(scope.get("route"), "path", "other")
-            self._metrics.requests(route, status).inc()
-            self._metrics.latency(route).observe(time.perf_counter() - started)
-            if status >= 400:
-                self._metrics.errors(scope.get("error_code", "internal")).inc()

@@ -11,6 +11,7 @@ from api.tensors.checking import check
 from api.tensors.decoding import Decoder
 from api.tensors.encoding import Encoding, encode
 from gpu.errors import Invalid
+from service.limits import check_limit
 from service.pool.jobs import Job, Outcome
 from service.pool.pool import Pool
 from service.types import HostValue
@@ -38,9 +39,16 @@ async def run_job(pool: Pool, job: Job) -> tuple[list[HostValue], dict[str, Any]
 
 def reported(results: Mapping[str, HostValue], asked: Checked, decoder: Decoder, encoding: Encoding) -> dict[str, Any]:
     """The reply's `outputs`, and its `check` if anything was declared."""
+    if encoding == "values":
+        subject = "without ?encoding=base64, the reply"
+        check_limit("max_listed", sum(map(_element_count, results.values())), subject, "elements")
     report = check(results, asked.declarations, asked, decoder)
     outputs = {name: encode(value, encoding) for name, value in results.items()}
     return {"outputs": outputs, "check": report} if report else {"outputs": outputs}
+
+
+def _element_count(value: HostValue) -> int:
+    return value.size if isinstance(value, np.ndarray) else sum(map(_element_count, value or []))
 
 
 def total_bytes(value: HostValue) -> int:

@@ -1,8 +1,8 @@
-"""The bodies of requests."""
+"""The bodies of requests and of errors."""
 
 from typing import Annotated, Any
 
-from pydantic import Discriminator, Field, StrictInt, StrictStr, Tag
+from pydantic import BaseModel, Discriminator, Field, StrictInt, StrictStr, Tag
 
 from api.tensors.schema import Declaration, Elements, Input, Strict, Tolerances
 
@@ -62,3 +62,11 @@ class ModelRun(Checked):
         Discriminator(lambda value: "<sent>" if isinstance(value, dict) else "<name>"),
     ]
     inputs: dict[str, Input] = Field(default_factory=dict)
+
+
+class Failure(BaseModel):
+    """The reply to any request that fails."""
+
+    error: str
+    code: str
+    path: str | None = None

@@ -146,7 +146,7 @@ def running_server(*arguments, **environment):
             command("serve", "--port", 0, *arguments), cwd=ROOT, env=os.environ | environment, stderr=log
         )
         try:
-            while not (found := re.search(r"Listening on (\S+)\n", Path(log.name).read_text())):
+            while not (found := re.search(r'Listening on ([^\s"]+)["\n]', Path(log.name).read_text())):
                 assert process.poll() is None, Path(log.name).read_text()
                 time.sleep(0.05)
             with Client(base_url=found[1], timeout=600, trust_env=False) as client:

@@ -1,15 +1,17 @@
 """Listens until told to stop, and leaves no worker behind."""
 
 import logging
+import math
 import signal
 import socket
 from collections.abc import Sequence
 
 import uvicorn
 
-from api.app import create_app
+from api.app import App
 from api.context import open_context
 from api.settings import Settings
+from api.traces import exported_traces
 from gpu.errors import Unavailable
 from service.models import find_model_files
 
@@ -24,17 +26,31 @@ async def serve(settings: Settings, models: Sequence[str]) -> None:
                 log.info("Device %d: %s", device.index, device.info and f"{device.info.name} ({device.info.backend})")
             for name, path in files.items():
                 log.info("Model %s: %s", name, path)
-            config = uvicorn.Config(
-                create_app(context), log_level="warning", lifespan="off", proxy_headers=False, ws="none"
-            )
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            listener.listen(config.backlog)
-            log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
-            server = uvicorn.Server(config)
-            # uvicorn raises the signal again once it has drained; the default handler would skip our clean-up.
-            signal.signal(signal.SIGTERM, server.handle_exit)
-            signal.signal(signal.SIGINT, server.handle_exit)
-            await server.serve([listener])
+            with exported_traces(settings.traces, context.metrics) as traces:
+                await _answer_requests(App(context, traces), listener, settings)
+
+
+async def _answer_requests(app: App, listener: socket.socket, settings: Settings) -> None:
+    """On a signal it stops listening, and returns once the requests that it has taken are answered."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=math.ceil(settings.timeout) + 1,  # a stalled upload must not hold it for ever
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has drained; the default handler would skip our clean-up.
+    signal.signal(signal.SIGTERM, server.handle_exit)
+    signal.signal(signal.SIGINT, server.handle_exit)
+    listener.listen(config.backlog)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
+    await server.serve([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from api.access import check_sent_models
 from api.bodies import documented, json_response, parse_json, read_body, read_form, sized, validated
 from api.context import context_of
 from api.replies import ENCODING_PARAMETER, encoding_of, reported, run_job, total_bytes
@@ -24,6 +25,8 @@ async def run_model(request: Request) -> Response:
     context, encoding = context_of(request), encoding_of(request)
     body = await read_body(request, context.settings.max_body)
     asked, source = await sized(len(body), _read_request, request, body)
+    if not isinstance(source, str):
+        check_sent_models(context.settings)
     model = context.models.find(source) if isinstance(source, str) else await context.models.receive(source)
     job = await sized(len(body) + declared_bytes(asked.inputs), _job_for, model, asked, context.settings.max_tensor)
     values, run = await run_job(context.pool, job)

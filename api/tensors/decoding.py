@@ -13,6 +13,7 @@ from api.tensors import schema
 from api.tensors.elements import flattened, rounded, to_array
 from gpu.dtypes import BOOL, STRING, Array, DType
 from gpu.errors import Error, Invalid, TooLarge
+from service.limits import check_limit
 from service.names import suggestion
 from service.types import CODE_OF, HostValue, dtype_from
 
@@ -46,6 +47,7 @@ class Decoder:
 
     def __init__(self, budget: int, arrays: Mapping[str, Any] | None = None) -> None:
         self._budget, self._spent, self._arrays = budget, 0, arrays or {}
+        self._count = 0
 
     def value(self, given: Any, path: str, dtype: DType | None = None) -> HostValue:
         """A bare list is accepted where `dtype` is known."""
@@ -73,12 +75,12 @@ class Decoder:
             case schema.Base64():
                 flat = _from_bytes(decode_base64(data.bytes, path), dtype, count, path)
             case schema.Repeated():
-                flat = to_array([data.value], dtype, path).repeat(count)
+                flat = self._repeated(to_array([data.value], dtype, path), shape, path)
             case schema.Cycle():
                 cycle = to_array(flattened(self._resolved(data.values, path), path)[0], dtype, path)
                 if count and not cycle.size:
                     raise Invalid(f"{path} has no values to cycle through", code="invalid_value", path=path)
-                flat = np.tile(cycle, -(-count // max(1, cycle.size)))[:count]
+                flat = self._repeated(cycle, shape, path)
             case schema.Linspace():
                 step = (data.end - data.start) / max(1, count - 1)
                 last = count - 1 or -1
@@ -97,11 +99,24 @@ class Decoder:
                 flat = to_array(values, dtype, path)
         return flat.reshape(shape)
 
+    def _repeated(self, cycle: Array, shape: list[int], path: str) -> Array:
+        count = math.prod(shape)
+        repeats = -(-count // max(1, cycle.size))
+        if cycle.dtype.hasobject:
+            self._spend_bytes(sum(map(len, cycle)) * repeats, shape, path)
+        return np.tile(cycle, repeats)[:count]
+
     def _spend(self, dtype: DType, shape: list[int], path: str) -> None:
-        self._spent += math.prod(shape) * dtype.itemsize
+        self._count += 1
+        check_limit("max_tensors", self._count, "the request", "tensors", path)
+        check_limit("max_rank", len(shape), path, "axes", f"{path}.shape")
+        self._spend_bytes(math.prod(shape) * dtype.itemsize, shape, f"{path}.shape")
+
+    def _spend_bytes(self, nbytes: int, shape: list[int], path: str) -> None:
+        self._spent += nbytes
         if self._spent > self._budget or math.prod(filter(None, shape)) >= 2**56:
-            message = f"{path}, of shape {shape}, takes the request's tensors over the limit of {self._budget} bytes"
-            raise TooLarge(message, path=f"{path}.shape")
+            message = f"{path}, {shape}, takes the request's tensors over the limit of {self._budget} bytes"
+            raise TooLarge(f"{message} (--max-tensor)", path=path)
 
     def _resolved(self, values: Any, path: str) -> Any:
         if not isinstance(values, dict):

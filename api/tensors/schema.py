@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, SkipValidation, StrictInt, StrictStr, Tag
 
-MOST_AXES = 32
+MOST_AXES = 64  # as in NumPy
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(max_length=MOST_AXES)]
 DTypeName = StrictStr | StrictInt

@@ -17,11 +17,10 @@ from service.calls.binding import Side, bind_names, own_place
 from service.graphs.loading import ModelSource
 from service.graphs.schemas import Parameter, Schema
 from service.integers import converted_integers
+from service.limits import check_limit
 from service.names import suggestion
 from service.pool.jobs import Job
 from service.types import HostValue
-
-MOST_OUTPUTS = 65536
 
 
 @dataclass(frozen=True)
@@ -73,6 +72,7 @@ class OperatorCall:
 
     def _output_names(self, inputs: Mapping[int, HostValue]) -> Sequence[str | None]:
         parameters = self.schema.outputs
+        check_limit("max_tensors", len(self.outputs or ()), "the list of outputs", "tensors", "outputs")
         if isinstance(self.outputs, Mapping) and self.outputs:
             return _bound(tuple(self.outputs), self.schema, "outputs")
         if self.outputs:
@@ -83,8 +83,9 @@ class OperatorCall:
         if parameters[-1].variadic:
             sizes = inputs.get(1, self.attributes.get("split"))
             count = self.attributes.get("num_outputs") or (np.size(sizes) if sizes is not None else 1)  # type: ignore[arg-type]
-            if not 0 < int(count) <= MOST_OUTPUTS:
-                raise Invalid(f"an operator may have 1 to {MOST_OUTPUTS} outputs, not {count}", path="outputs")
+            if int(count) < 1:
+                raise Invalid(f"an operator must have at least one output, not {count}", path="outputs")
+            check_limit("max_tensors", int(count), "the list of outputs", "tensors", "outputs")
             return [f"y{place}" for place in range(int(count))]
         return [parameter.name for parameter in parameters if not parameter.optional] or [p.name for p in parameters]
 

@@ -13,23 +13,21 @@ from onnx import numpy_helper
 
 from gpu import dtypes
 from gpu.dtypes import Array
-from gpu.errors import Error, Invalid, TooLarge, Unsupported
+from gpu.errors import Error, Invalid, Unsupported
 from gpu.lazy.sizes import is_static
 from gpu.lazy.tensor import Constant, Tensor
+from service.graphs.expansion import Extent, FunctionKey, check_expansion, check_nesting
 from service.graphs.graph import Graph, Node
 from service.graphs.schemas import Schema, find_schema
 from service.operators.registry import implementation
 from service.types import CODE_OF, ValueType, dtype_from
 
-MOST_NODES = 1_000_000  # with functions expanded
-DEEPEST = 32
-LARGEST_SPARSE = 2**31
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
 @dataclass
 class Findings:
-    nodes: int = 0
+    extent: Extent = field(default_factory=Extent)
     unsupported: dict[str, None] = field(default_factory=dict)
 
     def report(self) -> None:
@@ -49,6 +47,7 @@ class Call:
 def parse_model(model: onnx.ModelProto, read_external: Callable[[onnx.TensorProto], None]) -> Graph:
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     opsets = _opsets(model.opset_import) or ({"": 1} if 0 < model.ir_version < 3 else {})
+    check_expansion(model.graph, functions)
     parser = Parser(opsets, functions, read_external)
     graph = parser.graph(model.graph)
     parser.findings.report()
@@ -70,7 +69,7 @@ class Parser:
     """What is in force at one place in a model."""
 
     opsets: Mapping[str, int]
-    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
     read_external: Callable[[onnx.TensorProto], None]
     findings: Findings = field(default_factory=Findings)
     constants: ChainMap[str, Constant] = field(default_factory=ChainMap)
@@ -88,9 +87,8 @@ class Parser:
     def _assemble(
         self, inputs: dict[str, ValueType], outputs: list[tuple[str, ValueType]], protos: Sequence[onnx.NodeProto]
     ) -> Graph:
-        self.findings.nodes += len(protos)
-        if self.findings.nodes > MOST_NODES or self.depth > DEEPEST:
-            raise TooLarge(f"a model may have {MOST_NODES} nodes, in graphs and functions nested {DEEPEST} deep")
+        self.findings.extent.add(nodes=len(protos))
+        check_nesting(self.depth)
         defined = {*inputs, *self.constants.maps[0]}
         for name in (name for proto in protos for name in proto.output if name):
             if name in defined:
@@ -144,6 +142,7 @@ class Parser:
             return None
         renamed = onnx.AttributeProto()
         renamed.CopyFrom(self.arguments[attribute.ref_attr_name])
+        self.findings.extent.add(nbytes=renamed.ByteSize())
         renamed.name = attribute.name
         return renamed
 
@@ -219,8 +218,7 @@ class Parser:
 
     def sparse(self, proto: onnx.SparseTensorProto) -> Array:
         values, indices = self.tensor(proto.values), self.tensor(proto.indices)
-        if math.prod(proto.dims) * values.itemsize > LARGEST_SPARSE:
-            raise TooLarge(f"sparse tensor {proto.values.name!r} is over {LARGEST_SPARSE} bytes when dense")
+        self.findings.extent.add(nbytes=abs(math.prod(proto.dims)) * values.itemsize)
         if (indices < 0).any():
             raise Invalid(f"sparse tensor {proto.values.name!r} has a negative index")
         dense = np.full(proto.dims, "", object) if values.dtype == object else np.zeros(proto.dims, values.dtype)

@@ -1,12 +1,13 @@
 """Operators that run subgraphs. A body is traced like any graph, once, and is never unrolled."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpu.errors import Invalid, TooLarge
+from gpu.errors import Invalid
 from gpu.lazy.host import values_of
 from gpu.lazy.tensor import Input, Reshaped, Tensor
 from gpu.lazy.views import replaced
@@ -16,11 +17,12 @@ from service.graphs.graph import Graph
 from service.graphs.running import Datum, Run
 from service.graphs.string_ids import holds_strings
 from service.graphs.tracing import Scope, trace_graph
+from service.limits import bytes_of, check_limit
 from service.operators.axes import axis_in
 from service.operators.registry import operator
 from service.operators.sequences import item, joined, piece, stacked
 
-MOST_TRIPS = 1_000_000
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def _truth(values: Sequence[Any]) -> bool:
@@ -98,6 +100,36 @@ class _Body:
         ]
 
 
+def _check_trips(trips: int, scan_outputs: Sequence[Datum]) -> None:
+    """One step's scan outputs tell the size of all, as their shapes may not change."""
+    check_limit("max_trips", trips, "the loop", "trips")
+    check_limit("max_result", trips * bytes_of(scan_outputs), "what the loop gathers", "bytes")
+
+
+def _has_fixed_condition(body: Graph, carried: int) -> bool:
+    """Whether a body that says to go on once always will: its verdict depends on nothing that changes."""
+    copied = {node.outputs[0]: node.inputs[0] for node in body.nodes if node.schema and node.schema.name == "Identity"}
+
+    def original(name: str) -> str:
+        while name in copied:
+            name = copied[name]
+        return name
+
+    trip, _, *state = list(body.inputs)[: 2 + carried]
+    changing = {trip, *(old for old, new in zip(state, body.output_names[1:], strict=False) if original(new) != old)}
+    verdict = body.only(body.output_names[:1])
+    return changing.isdisjoint(verdict.last_use) and _is_repeatable(verdict)
+
+
+def _is_repeatable(graph: Graph) -> bool:
+    return all(
+        node.schema
+        and not node.schema.name.startswith(_RANDOM)
+        and all(_is_repeatable(value) for value in node.attributes.values() if isinstance(value, Graph))
+        for node in graph.nodes
+    )
+
+
 @operator("Loop", mode="eager")
 def loop(
     trips: int | None, condition: bool | None, *initial: Datum, body: Graph, output_count: int, run: Run
@@ -112,9 +144,11 @@ def loop(
     def advanced() -> list[Any]:
         return step(np.full(shapes[0], len(steps), np.int64), np.full(shapes[1], going), *state)
 
+    least_trips = trips if is_counted and trips else 0
     while (going or is_counted) and (trips is None or len(steps) < trips):
-        if len(steps) == MOST_TRIPS or (is_counted and (trips or 0) > MOST_TRIPS):
-            raise TooLarge(f"a loop may make at most {MOST_TRIPS} trips")
+        if len(steps) == 1 and _has_fixed_condition(body, len(initial)):
+            least_trips = sys.maxsize if trips is None else trips
+        _check_trips(max(least_trips, len(steps) + 1), steps[0] if steps else [])
         verdict, *results = advanced()
         if getattr(verdict, "dtype", None) != np.bool_:
             raise Invalid("the body's first output must be a bool tensor", code="dtype_mismatch")
@@ -167,14 +201,14 @@ def scan(
     axes = [axis_in(len(x.shape), axis) for x, axis in zip(sources, axes, strict=True)]
     read = list(zip(sources, axes, _settings("scan_input_directions", scan_input_directions, len(axes)), strict=True))
     length = _common_length([x.shape[axis] for x, axis, _ in read], "scan inputs")
-    if length > MOST_TRIPS:
-        raise TooLarge(f"a scan may make at most {MOST_TRIPS} trips")
+    _check_trips(length, [])
     backwards = _settings("scan_output_directions", scan_output_directions, output_count - carried)
     steps: list[list[Any]] = [[None] * len(backwards) for _ in range(length)]
     for trip in range(length):
         places = trip, length - 1 - trip
         results = step(*state, *(item(run, x, axis, places[direction]) for x, axis, direction in read))
         state = results[:carried]
+        _check_trips(length, results[carried:])
         for number, direction in enumerate(backwards):
             steps[places[direction]][number] = results[carried + number]
 
@@ -198,6 +232,7 @@ def batched_scan(
     carried = _state_count(len(inputs), num_scan_inputs, output_count)
     batch = _common_length([x.shape[0] for x in inputs], "batches")
     longest = _common_length([x.shape[1] for x in inputs[carried:]], "scan inputs")
+    _check_trips(batch, [])
     lengths = [longest] * batch if lengths is None else lengths
     if len(lengths) != batch or not all(0 <= length <= longest for length in lengths):
         raise Invalid(f"sequence_lens must hold {batch} lengths from 0 to {longest}", code="out_of_range")
