@@ -17,7 +17,7 @@ from gpu.errors import Error
 from service.limits import enforce
 from service.logs import configure_logs
 
-MODEL_HELP = "an .onnx file, a folder of them, or NAME=PATH"
+MODEL_HELP = "an .onnx file, a folder of them, a Triton repository, hf:ORG/REPO/FILE.onnx, or NAME= before any of these"
 
 
 def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:

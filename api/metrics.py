@@ -37,17 +37,19 @@ class Metrics:
         self._model_jobs = cache(counter("model_jobs", "Jobs of a named model.", "model", "result").labels)
         self._model_seconds = cache(histogram("model_seconds", "A named model's time to wait and run.", "model").labels)
         self._batch_size = cache(
-            histogram("batch_size", "The size of the batch that a job ran in.", "model", buckets=BATCH_BUCKETS).labels
+            histogram("batch_size", "Jobs that ran together.", "model", buckets=BATCH_BUCKETS).labels
         )
         self.observers: list[Callable[[Outcome], None]] = []
 
     def observe(self, outcome: Outcome) -> None:
         for stage, seconds in outcome.activity.seconds.items():
-            self._stages[stage].observe(seconds)
-        for (name, hit), count in outcome.activity.cache.items():
-            self._lookups[hit](name).inc(count)
-        self._dispatches.inc(outcome.activity.dispatches)
-        self._batch_size(outcome.name).observe(outcome.batch_size)
+            if outcome.leads_batch or stage == "queue":  # the jobs of a batch share the rest
+                self._stages[stage].observe(seconds)
+        if outcome.leads_batch:
+            for (name, hit), count in outcome.activity.cache.items():
+                self._lookups[hit](name).inc(count)
+            self._dispatches.inc(outcome.activity.dispatches)
+            self._batch_size(outcome.name).observe(outcome.batch_size)
         if outcome.name:
             self._model_jobs(outcome.name, "error" if outcome.error else "ok").inc()
             self._model_seconds(outcome.name).observe(outcome.seconds + outcome.activity.seconds.get("queue", 0))

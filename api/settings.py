@@ -33,7 +33,7 @@ class Settings(BaseSettings):
     )
     pad: str = Field(
         "",
-        description="models, with commas between, whose requests of different lengths are padded with zeros to run together",
+        description="models, with commas between, whose requests are padded with zeros to run together",
     )
     require_gpu: bool = Field(False, description="refuse to start with only a software adapter")
     portable: bool = Field(False, description="hold the adapter to WebGPU's default limits, with the GPU kernels")
@@ -65,7 +65,7 @@ class Settings(BaseSettings):
         Limits.max_nesting, ge=0, le=256, description="the deepest nesting of subgraphs and functions"
     )
     max_expansion: ByteSize = Field(
-        ByteSize(Limits.max_expansion), description="what a model's functions and sparse tensors may expand to"
+        ByteSize(Limits.max_expansion), description="what functions, sparse tensors or joined strings may grow to"
     )
     max_trips: int = Field(Limits.max_trips, ge=1, description="trips of one Loop or Scan")
     log_format: LogFormat = Field("text", description="text or json")

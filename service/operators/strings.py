@@ -17,6 +17,7 @@ from gpu.lazy.tensor import Tensor, broadcast_shapes
 from gpu.runtime.device import Value, on_host
 from service.graphs.running import Run
 from service.graphs.string_ids import holds_strings
+from service.limits import bytes_of, check_limit
 from service.operators.registry import operator
 
 MOST_ELEMENTS = 1 << 26  # in a result that can be far larger than the request
@@ -35,7 +36,9 @@ def _check_size(shape: Sequence[int]) -> None:
 
 @operator("StringConcat", mode="host")
 def string_concat(x: Array, y: Array) -> Array:
-    _check_size(broadcast_shapes(x.shape, y.shape))
+    _check_size(shape := broadcast_shapes(x.shape, y.shape))
+    joined_bytes = sum(bytes_of([part]) * math.prod(shape) // max(1, part.size) for part in (x, y))
+    check_limit("max_expansion", joined_bytes, "the joined text", "bytes")
     return np.asarray(x + y, object)
 
 
