@@ -92,19 +92,21 @@ class Shader:
     def store(self, addresses: Sequence[Expr], values: Sequence[Expr], conditions: Sequence[Expr]) -> str:
         """The statements that write neighbouring elements: as one vector, where they provably make one."""
         dtype = self.output.tensor.dtype
+        kept = [lane for lane, condition in enumerate(conditions) if condition is not FALSE]
+        addresses, values, conditions = ([part[lane] for lane in kept] for part in (addresses, values, conditions))
         texts = [self._stored(value, dtype) for value in values]
         quads = [_quad_of(address) for address in addresses]
-        whole = quads[0] and quads == [(quads[0][0], lane) for lane in range(LANES)]
-        if quads[0] and whole and (self.owns_padding or len(set(conditions)) == 1):
+        first = quads[0] if quads else None
+        whole = first and quads == [(first[0], lane) for lane in range(LANES)]
+        if first and whole and (self.owns_padding or len(set(conditions)) == 1):
             self._written.quads = True
-            calls = [f"store_quad({self.name_of(quads[0][0])}, {', '.join(texts)});"]
+            calls = [f"store_quad({self.name_of(first[0])}, {', '.join(texts)});"]
         else:
             self._written.singles = True
             calls = [f"store({self.name_of(at)}, {text});" for at, text in zip(addresses, texts, strict=True)]
         return " ".join(
             call if condition is TRUE else f"if {self.name_of(condition)} {{ {call} }}"
             for call, condition in zip(calls, conditions, strict=False)
-            if condition is not FALSE
         )
 
     def _stored(self, value: Expr, dtype: DType) -> str:

@@ -12,6 +12,7 @@ class Target:
     bindings: int  # storage buffers in one kernel
     binding_bytes: int  # a longer buffer is bound as several windows
     tensor_bytes: int
+    subgroups: bool
     cpu_lanes: int = 0  # SIMD width of a software adapter; 0 selects the kernels shaped for GPUs
     tiles: Mapping[Problem, Tile] = field(default_factory=dict)  # measured on this device
 

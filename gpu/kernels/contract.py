@@ -62,7 +62,8 @@ class Slab:
         self.name, self.quads, self.base = name, width // LANES, base
         layers = grid.tile.depth // LANES
         if is_contiguous(operand.value, operand.inner.variables):
-            quad, layer = number // layers, number % layers
+            # Pairs of threads read 32 bytes in a row; more would collide in the banks of workgroup memory.
+            quad, layer = number // 2 % self.quads, number // (2 * self.quads) * 2 + number % 2
         else:
             quad, layer = number % self.quads, number // self.quads
         self.fetches = number.within(self.quads * layers)

@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpu.compiler.storage import LANES
 from gpu.lazy.expr import TRUE, ZERO, Expr, substitute, unflatten
+
+Point = tuple[dict[Expr, Expr], Expr]  # the variables' values, and whether they lie inside the tensor
 
 
 class Axes:
@@ -18,6 +21,10 @@ class Axes:
     def at(self, index: Expr) -> dict[Expr, Expr]:
         return dict(zip(self.variables, unflatten(index, self.extents), strict=True))
 
+    def lanes(self, quad: Expr) -> list[Point]:
+        indices = (quad * LANES + lane for lane in range(LANES))
+        return [(self.at(index), index < self.count) for index in indices]
+
 
 class Lanes(NamedTuple):
     """The arguments of `Shader.store`."""
@@ -27,10 +34,7 @@ class Lanes(NamedTuple):
     conditions: Sequence[Expr]
 
     @classmethod
-    def at(
-        cls, points: Sequence[tuple[dict[Expr, Expr], Expr]], address: Expr, value: Expr, condition: Expr = TRUE
-    ) -> "Lanes":
-        """Each point gives the variables' values, and whether it lies inside the tensor."""
+    def at(cls, points: Sequence[Point], address: Expr, value: Expr, condition: Expr = TRUE) -> "Lanes":
         return cls(
             [substitute(address, point) for point, _ in points],
             [substitute(value, point) for point, _ in points],

@@ -3,5 +3,7 @@
     let item = workgroup * {{ threads }} + thread;
     if item >= {{ items }} { return; }
     {{ declare(item) }}
+    {% for lanes in stores %}
     {{ store(*lanes) }}
+    {% endfor %}
 }

@@ -1,6 +1,9 @@
 """The row kernel: reductions along the same rows one after another, then a map that uses their results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
 
 from gpu.compiler import scalars
 from gpu.compiler.fusion import stage_position
@@ -8,28 +11,39 @@ from gpu.compiler.lowering import Lowering, is_contiguous, memory_order
 from gpu.compiler.shader import Kernel, Shader
 from gpu.compiler.storage import LANES, Storage
 from gpu.compiler.target import Target
-from gpu.kernels.lanes import Axes, Lanes
+from gpu.kernels.lanes import Axes, Lanes, Point
+from gpu.kernels.teams import UNROLLED_STEPS, Team, choose_team
 from gpu.lazy.expr import Expr, coordinates, literal, substitute, variable
 from gpu.lazy.reductions import identity_of
-from gpu.lazy.sizes import ceil_div, typical
-from gpu.lazy.tensor import Reduce
+from gpu.lazy.sizes import ceil_div, is_static, typical
 
-THREADS = 256
-CPU_THREADS = 16  # small, so that a few rows still spread over the cores
-BUSY_THREADS = 65536  # enough to fill a large GPU
+Part = TypeVar("Part")
+
+
+class Walk(Generic[Part]):
+    """A thread's way along its share of a row: one part for each step if they are few, else one for a loop."""
+
+    def __init__(self, axes: Axes, team: Team, part: Callable[[list[Point]], Part]) -> None:
+        self.steps = ceil_div(axes.count, LANES)
+        self.counter: Expr | None = None
+        if is_static(self.steps) and self.steps <= UNROLLED_STEPS * team.size:
+            steps = [variable("member", team.size) + first for first in range(0, self.steps, team.size)]
+        else:
+            self.counter = variable("step", self.steps)
+            steps = [self.counter]
+        self.parts = [part(axes.lanes(step)) for step in steps]
 
 
 @dataclass
 class Stage:
+    name: str
     function: str
     identity: Expr
-    step: Expr
-    steps: int
-    value: Expr
+    walk: Walk[Expr]
     result: Expr
 
-    def combine(self, left: str, right: str) -> str:
-        return scalars.call(self.function, self.result.dtype, left, right)
+    def combine(self, other: str) -> str:
+        return scalars.call(self.function, self.result.dtype, self.name, other)
 
 
 def rows_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kernel:
@@ -42,51 +56,34 @@ def rows_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kern
     columns = Axes(space[axis] for axis in order if space[axis] not in group.rows)
     output = output or Storage.laid_out(group.root, order, pad_rows=bool(columns.variables))
     row = variable("row", rows.count)
+    in_row = partial(substitute, values=rows.at(row))
 
-    stages = []
+    inner = {}
     for stage, term in terms.items():
         reduced = [positions[stage][axis] for axis in stage.axes]
-        inner = Axes(reduced[axis] for axis in memory_order(reduced, term))
-        stages.append(_stage(stage, substitute(term, rows.at(row)), inner, lower.results[stage]))
-
-    width = LANES if columns.variables else 1
-    steps = ceil_div(columns.count, width)
-    step = variable("step", steps)
-    indices = [step * width + lane for lane in range(width)]
-    points = [(rows.at(row) | columns.at(index), index < columns.count) for index in indices]
+        inner[stage] = Axes(reduced[axis] for axis in memory_order(reduced, term))
+    longest = max(typical(axes.count) for axes in (columns, *inner.values()))
     rows_adjacent = is_contiguous(next(iter(terms.values())), rows.variables)
-    longest = max(typical(count) for count in (steps, *(stage.steps for stage in stages)))
-    threads = CPU_THREADS if target.cpu_lanes else THREADS
-    team = 1 if target.cpu_lanes else _team_size(typical(rows.count), longest, rows_adjacent)
+    team = choose_team(typical(rows.count), ceil_div(longest, LANES), target, rows_adjacent=rows_adjacent)
+
+    stages = []
+    for number, (stage, term) in enumerate(terms.items()):
+        identity = literal(identity_of(stage.function, stage.dtype), stage.dtype)
+        walk = Walk(inner[stage], team, partial(_combined, stage.function, identity, in_row(term)))
+        stages.append(Stage(f"total{number}", stage.function, identity, walk, lower.results[stage]))
+    stores = Walk(columns, team, partial(Lanes.at, address=in_row(output.address(space)), value=in_row(value)))
     return Shader(target, output).build(
         "rows",
-        ceil_div(rows.count, threads // team),
-        threads=threads,
+        ceil_div(rows.count, team.rows),
         team=team,
-        rows_adjacent=rows_adjacent,
         row=row,
+        member=variable("member", team.size),
         rows=rows.count,
         stages=stages,
-        step=step,
-        steps=steps,
-        lanes=Lanes.at(points, output.address(space), value),
+        stores=stores,
     )
 
 
-def _stage(stage: Reduce, term: Expr, inner: Axes, result: Expr) -> Stage:
-    identity = literal(identity_of(stage.function, stage.dtype), stage.dtype)
-    steps = ceil_div(inner.count, LANES)
-    step = variable("step", steps)
-    indices = [step * LANES + lane for lane in range(LANES)]
-    a, b, c, d = ((index < inner.count).where(substitute(term, inner.at(index)), identity) for index in indices)
-    value = a.call(stage.function, b).call(stage.function, c.call(stage.function, d))
-    return Stage(stage.function, identity, step, steps, value, result)
-
-
-def _team_size(rows: int, steps: int, rows_adjacent: bool) -> int:
-    """Threads for one row: enough to read whole cache lines, and more while the device has room for them."""
-    least, most = (1, THREADS // 16) if rows_adjacent else (32, THREADS)
-    team = 1
-    while team < min(most, steps) and (team < least or team * rows < BUSY_THREADS):
-        team *= 2
-    return team
+def _combined(function: str, identity: Expr, term: Expr, points: list[Point]) -> Expr:
+    a, b, c, d = (inside.where(substitute(term, point), identity) for point, inside in points)
+    return a.call(function, b).call(function, c.call(function, d))

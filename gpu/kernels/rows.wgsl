@@ -1,46 +1,50 @@
 {% from "kernels/entry.wgsl" import main with context %}
-{% if team > 1 %}
-{% for stage in stages %}
-var<workgroup> partials{{ loop.index0 }}: array<{{ stage.result.dtype.wgsl }}, {{ threads }}>;
+{# Runs the caller for each of a thread's steps. Unrolled, the stages share their loads and keep them in registers. #}
+{% macro each(walk) %}
+{% if walk.counter is none %}
+{% for part in walk.parts %}
+    {{ caller(part) }}
+{% endfor %}
+{% else %}
+    for (var step = member; step < {{ walk.steps }}; step += {{ team.size }}) {
+        {{ declare(walk.counter) }}
+        {{ caller(walk.parts[0]) }}
+    }
+{% endif %}
+{% endmacro %}
+{% for stage in stages if team.exchanges(stage.result.dtype, "memory") %}
+var<workgroup> {{ stage.name }}_shared: array<{{ stage.result.dtype.wgsl }}, {{ team.threads }}>;
 {% endfor %}
 
-{% endif %}
-{% set teams = threads // team %}
-{{ main(threads) }}
-    // A team of {{ team }} shares each row. Neighbouring threads read neighbouring memory.
-    let member = thread {{ "/ %d" % teams if rows_adjacent else "%% %d" % team }};
-    let row = workgroup * {{ teams }} + thread {{ "%% %d" % teams if rows_adjacent else "/ %d" % team }};
-    {% if team == 1 %}
-    if row >= {{ rows }} { return; }
-    {% endif %}
-    {{ declare(row) }}
+{{ main(team.threads, subgroups=team.subgroups) }}
+    // A team of {{ team.size }} shares each row. Neighbouring threads read neighbouring memory.
+    let member = thread / {{ team.spacing }} % {{ team.size }};
+    let row = workgroup * {{ team.rows }} + thread {{ "%% %d" % team.rows if team.spacing > 1 else "/ %d" % team.size }};
+    {{ declare(row, member) }}
     {% for stage in stages %}
-    {% set total, partials = "total%d" % loop.index0, "partials%d" % loop.index0 %}
+    {% set total = stage.name %}
 
     var {{ total }} = {{ stage.identity }};
-    for (var step = member; step < {{ stage.steps }}; step += {{ team }}) {
-        {{ declare(stage.step) }}
-        {{ total }} = {{ stage.combine(total, shader.name_of(stage.value)) }};
-    }
-    {% if team > 1 %}
-    {% set spacing = teams if rows_adjacent else 1 %}
-    {{ partials }}[thread] = {{ total }};
-    workgroupBarrier();
-    for (var half = {{ team // 2 }}; half > 0; half /= 2) {
-        if member < half {
-            {{ partials }}[thread] = {{ stage.combine(partials ~ "[thread]", partials ~ "[thread + half * %d]" % spacing) }};
-        }
+{% call(value) each(stage.walk) %}{{ total }} = {{ stage.combine(shader.name_of(value)) }};{% endcall %}
+    {% for distance, ways in team.rounds(stage.result.dtype) %}
+    {% if "shuffle" in ways %}
+    {{ "if %du < subgroup_size " % distance if "memory" in ways }}{
+        {{ total }} = {{ stage.combine("subgroupShuffleXor(%s, %du)" % (total, distance)) }};
+    }{{ " else" if "memory" in ways }}
+    {% endif %}
+    {% if "memory" in ways %}
+    {
+        {{ total }}_shared[thread] = {{ total }};
+        workgroupBarrier();
+        {{ total }} = {{ stage.combine("%s_shared[thread ^ %d]" % (total, distance)) }};
         workgroupBarrier();
     }
-    {{ total }} = {{ partials }}[thread - member * {{ spacing }}];
     {% endif %}
+    {% endfor %}
     let {{ stage.result }} = {{ total }};
     {{ declare(stage.result) }}
     {% endfor %}
 
     if row >= {{ rows }} { return; }
-    for (var step = member; step < {{ steps }}; step += {{ team }}) {
-        {{ declare(step) }}
-        {{ store(*lanes) }}
-    }
+{% call(lanes) each(stores) %}{{ store(*lanes) }}{% endcall %}
 }

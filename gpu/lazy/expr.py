@@ -209,8 +209,20 @@ def _simplify_index(function: str, args: tuple[Expr, ...]) -> Expr | None:
             "min": ((ordered, args[0]), (reverse, args[1])),
             "max": ((ordered, args[1]), (reverse, args[0])),
         }
-        return next((result for proven, result in proofs[function] if proven), None)
+        proof = next((result for proven, result in proofs[function] if proven), None)
+        if proof is None and function.startswith("less"):
+            return _in_whole_steps(dot(args, (-1, 1), -(function == "less")))
+        return proof
     return None
+
+
+def _in_whole_steps(margin: Expr) -> Expr | None:
+    """`margin >= 0` with the common factor taken out, so that the lanes of a vector share one test."""
+    terms, constant = terms_of(margin)
+    step = math.gcd(*map(content, terms.values()))
+    if step <= 1 or not is_static(constant % step):
+        return None
+    return linear({term: -scale // step for term, scale in terms.items()}, 0) <= constant // step
 
 
 ZERO, TRUE, FALSE = literal(0), literal(True, BOOL), literal(False, BOOL)

@@ -78,9 +78,10 @@ class Device:
             bindings=min(limits["max-storage-buffers-per-shader-stage"], MOST_BINDINGS),
             binding_bytes=min(limits["max-storage-buffer-binding-size"] // 256 * 256, 2**31),
             tensor_bytes=min(limits["max-buffer-size"] // 256 * 256, options.tensor_bytes),
+            subgroups="subgroup" in features,
             tiles=load_tiles(self.info),
         )
-        if self.info.software and "subgroup" in features and not options.portable:
+        if self.info.software and self.target.subgroups and not options.portable:
             self.target = dataclasses.replace(self.target, cpu_lanes=self._subgroup_size())
         self.layout = cache(self._layout)
         self._pipeline = lru_cache(MOST_PIPELINES)(self._compile)

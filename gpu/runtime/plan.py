@@ -67,6 +67,7 @@ class Plan:
         self._copies_out = [(self.buffers[s].raw, b.raw, scratch[s]) for s, b in self.downloads.items() if s in scratch]
         self.dispatches = self._dispatches(bindings)
         self._encoded: object = None
+        self._has_run = False
 
     def _staging(self, storages: Sequence[Storage], usage: int) -> dict[Storage, Buffer]:
         usage |= STORAGE if self.device.shares_memory else 0
@@ -132,8 +133,9 @@ class Plan:
                 queue.map(staging.raw, WRITE)
             for staging in self.downloads.values():
                 queue.map(staging.raw, READ)
-            # The next run's commands are encoded while the device is busy with these.
-            self._encoded = None if self.resident else self._encode(buffers)
+            # The next run's commands are encoded while the device is busy, once there is likely to be a next run.
+            self._encoded = self._encode(buffers) if self._has_run and not self.resident else None
+            self._has_run = True
             queue.wait()
             computed = time.perf_counter()
             results = {tensor: self._result(tensor, buffers) for tensor in self.shapes}

@@ -56,8 +56,11 @@ def test_a_simplified_index_keeps_its_value(chain):
 
     i, j = variable("i", 7), variable("j", 4)
     index = formula(i, j)
+    below = index * 4 + 1 < 6
     for at in itertools.product(range(7), range(4)):
-        assert substitute(index, {i: literal(at[0]), j: literal(at[1])}).number == formula(*at)
+        point = {i: literal(at[0]), j: literal(at[1])}
+        assert substitute(index, point).number == formula(*at)
+        assert substitute(below, point).number == (formula(*at) * 4 + 1 < 6)
         assert index.bounds[0] <= formula(*at) <= index.bounds[1]
 
 
