@@ -12,6 +12,7 @@ from gpu.runtime.device import Activity, Device, on_host
 from service.batching import Batcher, joined, joined_shape, likeness, part_of
 from service.graphs.graph import Graph
 from service.graphs.running import Datum, Run
+from service.limits import bytes_of, check_limit
 from service.model_cache import ModelCache
 from service.pool.jobs import Interface, Job, Outcome
 from service.types import HostValue
@@ -34,6 +35,7 @@ class Engine:
             else:
                 run = Run(self.device)
                 results = run.graph(model.giving(job.outputs), job.inputs, for_host=True)  # type: ignore[arg-type]
+                check_limit("max_result", bytes_of(results), "the result", "bytes")
                 outcome.answer, outcome.host_operators = list(map(_downloaded, results)), list(run.host_operators)
         except Error as error:
             if error.code == Error.code:

@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import logging
 import os
 import select
 import socket
@@ -13,6 +12,7 @@ from gpu.errors import Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.device import Device
 from service.engine import Engine
+from service.logs import configure_logs
 from service.pool.channel import HEADER, Arena, remaining_bytes
 
 PULSE_SECONDS = 0.2
@@ -28,7 +28,7 @@ def _keep_pulse(replies: Arena) -> None:
 
 
 def main() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s worker: %(message)s")
+    configure_logs()
     sys.setrecursionlimit(RECURSION_LIMIT)
     connection, requests, replies = (
         socket.socket(fileno=int(sys.argv[1])),
