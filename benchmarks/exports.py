@@ -54,6 +54,12 @@ def _whisper() -> Any:
     return _pretrained("WhisperForConditionalGeneration", "openai/whisper-tiny")
 
 
+def _decode_speech(model: Any, inputs: Inputs) -> Any:
+    """With no mask, transformers looks for packed sequences, in operations that cannot be exported."""
+    mask = torch.ones_like(inputs["input_ids"])
+    return model.proj_out(model.model.decoder(**inputs, attention_mask=mask, use_cache=False)[0])
+
+
 RECIPES = {
     "resnet50": Recipe(lambda: _pretrained("ResNetForImageClassification", "microsoft/resnet-50")),
     "mobilenetv2": Recipe(_random_mobilenet),
@@ -66,9 +72,7 @@ RECIPES = {
         _decode_with_cache,
     ),
     "whisper-encoder": Recipe(lambda: _whisper().model.encoder, ["last_hidden_state"]),
-    "whisper-decoder": Recipe(
-        _whisper, call=lambda model, inputs: model.proj_out(model.model.decoder(**inputs, use_cache=False)[0])
-    ),
+    "whisper-decoder": Recipe(_whisper, call=_decode_speech),
 }
 
 

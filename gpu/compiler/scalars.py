@@ -105,15 +105,17 @@ def _cast(text: str, source: DType, dtype: DType) -> str:
         return f"index_from_{source.wgsl}({text})"
     if dtype.is_float and dtype.bits < 32:
         return decode(encode(unrounded(text, source), dtype), dtype)
-    if source.is_float and dtype.is_integer and dtype.bits < 32:
-        text = f"i32({text})"
+    kind = "i32" if dtype.bits < 32 else dtype.wgsl  # 8 and 16 bits wrap, from floats too
+    if (name := f"{kind}_from_{source.wgsl}") in prelude():
+        text = f"{name}({text})"
+    if source.is_float and dtype.bits < 8:
+        text = f"clamp({text}, {dtype.limits[0]}, {dtype.limits[1]})"
     return _wrapped(f"{dtype.wgsl}({text})", dtype)
 
 
 def unrounded(text: str, source: DType) -> str:
     """As an f32 from which a narrower float rounds as it would from the original."""
-    name = f"round_to_odd_{source.wgsl}"
-    return f"{name}({text})" if name in prelude() else f"f32({text})"
+    return f"f32({text})" if source.bits < 32 or source is FLOAT32 else f"round_to_odd_{source.wgsl}({text})"
 
 
 def _bitcast(text: str, source: DType, dtype: DType) -> str:
