@@ -87,7 +87,7 @@ def _could_cancel(expr: Expr) -> bool:
 
     def parts(side: Expr) -> set[Expr | None]:
         inner = side.args if side.op in family else ()
-        return {None if part.op == "literal" and "add" in family else part for part in (side, *inner)}
+        return {None if part.op == "literal" else part for part in (side, *inner)}
 
     return bool(parts(left) & parts(right))
 
@@ -105,11 +105,13 @@ def _cast(text: str, source: DType, dtype: DType) -> str:
         return f"index_from_{source.wgsl}({text})"
     if dtype.is_float and dtype.bits < 32:
         return decode(encode(unrounded(text, source), dtype), dtype)
+    if source.wgsl in ("i32", "u32") and dtype.wgsl in ("i64", "u64"):
+        return f"{dtype.wgsl}(extend_{source.wgsl}({text}))"
     kind = "i32" if dtype.bits < 32 else dtype.wgsl  # 8 and 16 bits wrap, from floats too
     if (name := f"{kind}_from_{source.wgsl}") in prelude():
         text = f"{name}({text})"
-    if source.is_float and dtype.bits < 8:
-        text = f"clamp({text}, {dtype.limits[0]}, {dtype.limits[1]})"
+    if source.is_float and dtype.bits < 8:  # out of range is undefined: 0 is what ml_dtypes gives
+        text = f"select(0, {text}, clamp({text}, {dtype.limits[0]}, {dtype.limits[1]}) == {text})"
     return _wrapped(f"{dtype.wgsl}({text})", dtype)
 
 

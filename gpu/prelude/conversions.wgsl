@@ -11,6 +11,14 @@ fn {{ T }}_from_{{ F }}(x: {{ F }}) -> {{ T }} {
 
 {% endfor %}
 {% endfor %}
+{% for kind in "iu" %}
+// To 64 bits of the same signedness, as naga extends by the sign of the result. Hidden behind the opaque zero,
+// because Mesa 22 gets a comparison with a constant wrong if it sees that the other side was widened.
+fn extend_{{ kind }}32(x: {{ kind }}32) -> {{ kind }}64 {
+    return {{ kind }}64(x) | {{ kind }}64(parameters[0].x);
+}
+
+{% endfor %}
 // Subnormals are counted in units of the smallest, because the conversion may flush them.
 fn f64_from_f32(x: f32) -> f64 {
     let bits = magnitude_f32(x);
