@@ -3,6 +3,7 @@
 import json
 import queue
 import re
+from functools import partial
 
 import grpc
 import ml_dtypes
@@ -39,7 +40,9 @@ MODELS = {
         ", ".join(f"{name}[N] y_{name}" for name in SAMPLES),
         "  ".join(f"y_{name} = Identity(x_{name})" for name in SAMPLES),
     ),
-    "pair": "g (float[N, 2] a, float[N, 2] b) => (float[N, 2] sum, float[N, 2] ratio) { sum = Add(a, b) ratio = Div(a, b) }",
+    "pair": """g (float[N, 2] a, float[N, 2] b) => (float[N, 2] sum, float[N, 2] ratio) {
+        sum = Add(a, b)  ratio = Div(a, b)
+    }""",
     "brain": "g (bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }",
     "listing": "g (float x) => (seq(float) y) { y = SequenceConstruct(x) }",
 }
@@ -65,7 +68,7 @@ class Triton:
 
     def __getattr__(self, name):
         as_json = {"as_json": True} if self.is_grpc and name.startswith("get_") else {}
-        return lambda *arguments, **options: getattr(self.client, name)(*arguments, headers=KEY, **as_json, **options)
+        return partial(getattr(self.client, name), headers=dict(KEY), **as_json)  # the HTTP client writes to it
 
     def inputs(self, feeds, **options):
         made = [self.module.InferInput(name, x.shape, np_to_triton_dtype(x.dtype)) for name, x in feeds.items()]
@@ -91,25 +94,28 @@ def triton(request):
     return request.getfixturevalue(request.param)
 
 
-def assert_echoed(result, samples):
-    for name, sample in samples.items():
+def assert_echoed(result):
+    for name, sample in SAMPLES.items():
         got = result.as_numpy(f"y_{name}")
         if name == "string":
             got = np.array([x.decode() if isinstance(x, bytes) else x for x in got], object)
         assert_same(got, sample, 0, 0)
 
 
-@pytest.mark.parametrize("count", [3, 0])
-def test_every_datatype_as_binary(triton, count):
-    samples = {name: sample[:count] for name, sample in SAMPLES.items()}
-    assert_echoed(triton.infer("echo", triton.inputs({f"x_{name}": x for name, x in samples.items()})), samples)
+def test_every_datatype_as_binary(triton):
+    assert_echoed(triton.infer("echo", triton.inputs({f"x_{name}": x for name, x in SAMPLES.items()})))
+
+
+def test_empty_tensors(triton):
+    result = triton.infer("echo", triton.inputs({f"x_{name}": x[:0] for name, x in SAMPLES.items()}))
+    assert {result.as_numpy(f"y_{name}").shape for name in SAMPLES} == {(0,)}
 
 
 def test_every_datatype_as_json(over_http):
     inputs = over_http.inputs({f"x_{name}": x for name, x in SAMPLES.items()}, binary_data=False)
     outputs = [tritonclient.http.InferRequestedOutput(f"y_{name}", binary_data=False) for name in SAMPLES]
     result = over_http.infer("echo", inputs, outputs=outputs)
-    assert_echoed(result, SAMPLES)
+    assert_echoed(result)
     assert json.dumps(result.get_output("y_bool")["data"]) == "[true, false, true]"
 
 
