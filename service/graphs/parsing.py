@@ -123,7 +123,7 @@ class Parser:
             raise Invalid(f"the model imports no opset for domain {domain or 'ai.onnx'!r}")
         opset = self.opsets[domain]
         schema = find_schema(domain, proto.op_type, opset)
-        schema.check_node(proto, list(given.values()))
+        schema.check_node(inputs, proto.output, list(given.values()))
         given = {default.name: default for default in schema.defaults} | given
         node = Node(label, opset, inputs, list(proto.output), {n: self.attribute(a) for n, a in given.items()}, schema)
         node.lazy = implementation(domain, schema.name, opset, "lazy")

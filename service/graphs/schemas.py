@@ -54,11 +54,13 @@ class Schema:
     def input_at(self, place: int) -> Parameter:
         return self.inputs[min(place, len(self.inputs) - 1)]
 
-    def check_node(self, node: onnx.NodeProto, attributes: Sequence[onnx.AttributeProto]) -> None:
-        if len(node.input) > self.raw.max_input or len(node.output) > self.raw.max_output:
+    def check_node(
+        self, inputs: Sequence[str], outputs: Sequence[str], attributes: Sequence[onnx.AttributeProto]
+    ) -> None:
+        if len(inputs) > self.raw.max_input or len(outputs) > self.raw.max_output:
             raise Invalid(f"it has at most {self.raw.max_input} inputs and {self.raw.max_output} outputs")
-        for place in range(max(self.raw.min_input, len(node.input))):
-            if not self.input_at(place).optional and (place >= len(node.input) or not node.input[place]):
+        for place in range(max(self.raw.min_input, len(inputs))):
+            if not self.input_at(place).optional and (place >= len(inputs) or not inputs[place]):
                 raise Invalid(f"input {self.input_at(place).name!r} is missing", code="missing_input")
         for attribute in attributes:
             if attribute.name not in self.attributes:

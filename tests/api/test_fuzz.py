@@ -171,3 +171,8 @@ def test_the_openapi_schema(target):
         assert response.status_code < 400 or {"error", "code"} <= response.json().keys()
 
     check()
+
+
+def test_a_function_called_without_an_input_that_it_needs(target):
+    body = {"model": {"text": MODELS[2].replace("0.5> (x)", "0.5> ()")}, "inputs": FEEDS}
+    assert target.post("/models/run", json=body).json()["code"] == "missing_input"
