@@ -1,11 +1,14 @@
 """DequantizePacked: GGUF's block formats, each as the value of element `i` of a block."""
 
 import math
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from pathlib import Path
 
 import numpy as np
+import onnx
 
 from gpu.dtypes import FLOAT16, FLOAT32, INDEX, INT8, UINT8, UINT16, UINT32, DType, named
 from gpu.errors import Invalid
@@ -85,10 +88,9 @@ def _q6_k(block: Block, i: Expr) -> Expr:
 
 @cache
 def _codebook(name: str) -> Tensor:
-    """The specification's tables, of which the onnx package has this one copy."""
-    from onnx.reference.ops._gguf_codebooks import CODEBOOKS
-
-    length, levels, width, text = CODEBOOKS[f"{name}_grid"]
+    """The specification's tables, by path: their package fails to import once com.microsoft's schemas exist."""
+    tables = runpy.run_path(str(Path(onnx.__file__).parent / "reference/ops/_gguf_codebooks.py"))["CODEBOOKS"]
+    length, levels, width, text = tables[f"{name}_grid"]
     packed = np.frombuffer(bytes.fromhex(text), np.uint8)
     choices = packed[:, None] >> np.arange(0, 8, width) & (2**width - 1)
     return Constant(np.array(levels, np.float32)[choices].reshape(-1, length))
