@@ -12,6 +12,7 @@ from api.app import App
 from api.context import open_context
 from api.settings import Settings
 from api.traces import exported_traces
+from api.v2.serving import serving_grpc
 from gpu.errors import Unavailable
 from service.models import find_model_files
 
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 async def serve(settings: Settings, models: Sequence[str]) -> None:
     files = find_model_files(models)
     with _listen(settings.host, settings.port) as listener:
-        async with open_context(settings, files) as context:
+        async with open_context(settings, files) as context, serving_grpc(context):
             for device in context.pool.devices:
                 log.info("Device %d: %s", device.index, device.info and f"{device.info.name} ({device.info.backend})")
             for name, path in files.items():

@@ -40,7 +40,10 @@ async def live() -> Response:
 
 @router.get("/health/ready")
 async def ready(request: Request) -> Response:
-    return _readiness(context_of(request).pool, {})
+    context = context_of(request)
+    if context.pool.is_ready and not context.models.are_warm:
+        raise Unavailable("a model is still being warmed", code="warming")
+    return _readiness(context.pool, {})
 
 
 @router.get("/metrics")

@@ -25,14 +25,16 @@ async def run_model(request: Request) -> Response:
     context, encoding = context_of(request), encoding_of(request)
     body = await read_body(request, context.settings.max_body)
     asked, source = await sized(len(body), _read_request, request, body)
-    if not isinstance(source, str):
+    if isinstance(source, str):
+        model = await context.models.wait_for(source)
+    else:
         check_sent_models(context.settings)
-    model = context.models.find(source) if isinstance(source, str) else await context.models.receive(source)
+        model = await context.models.receive(source)
     job = await sized(len(body) + declared_bytes(asked.inputs), _job_for, model, asked, context.settings.max_tensor)
     values, run = await run_job(context.pool, job)
     results, checker = dict(zip(job.outputs, values, strict=True)), Decoder(context.settings.max_tensor)
     report = await sized(total_bytes(values), reported, results, asked, checker, encoding)
-    return json_response({"model": {"id": model.source.id}, **report, "run": run})
+    return json_response({"model": {"id": model.id}, **report, "run": run})
 
 
 @router.get("/models")
@@ -90,4 +92,4 @@ def _describe(model: Model) -> dict[str, Any]:
         ]
 
     interface = model.interface
-    return {"name": model.source.id, "inputs": described(interface.inputs), "outputs": described(interface.outputs)}
+    return {"name": model.id, "inputs": described(interface.inputs), "outputs": described(interface.outputs)}

@@ -10,6 +10,7 @@ from api.v2.inference import InferInput, InferRequest, job_for, reply_head
 from api.v2.tensors import Raw, as_tensor, from_raw, to_listed, to_raw
 from gpu.dtypes import Array, DType
 from gpu.errors import Invalid, Unreadable
+from service.limits import check_limit
 from service.models import Model
 from service.pool.jobs import Job
 from service.types import HostValue
@@ -51,6 +52,7 @@ def write_reply(model: Model, asked: InferRequest, results: Mapping[str, HostVal
     chosen = {output.name: output.options.binary_data for output in asked.outputs or ()}
     outputs: list[dict[str, object]] = []
     binary: list[Raw] = []
+    listed = 0
     for name, value in results.items():
         array, datatype = as_tensor(value, name)
         outputs.append({"name": name, "datatype": datatype, "shape": array.shape})
@@ -58,6 +60,8 @@ def write_reply(model: Model, asked: InferRequest, results: Mapping[str, HostVal
             binary.append(to_raw(array))
             outputs[-1]["parameters"] = {"binary_data_size": len(binary[-1])}
         else:
+            listed += array.size
+            check_limit("max_listed", listed, "without binary data, the reply", "elements")
             outputs[-1]["data"] = to_listed(array)
     reply = reply_head(model, asked) | {"outputs": outputs}
     if not binary:

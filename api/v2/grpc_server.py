@@ -67,7 +67,7 @@ class Endpoint:
             reply = await self._answer(self._parsed(await anext(requests, None)))
         except Error as error:
             code = CODES.get(status_of(error), grpc.StatusCode.INTERNAL)
-            await call.abort(code, str(error)[:LONGEST_DETAILS], [("shaderserve-code", error.code)])
+            await call.abort(code, str(error)[:LONGEST_DETAILS], (("shaderserve-code", error.code),))
         await call.write(self._method.reply(**reply).SerializeToString())
 
     async def _streamed(self, serialised: bytes) -> Document:

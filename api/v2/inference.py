@@ -13,6 +13,7 @@ from api.tensors.schema import MOST_AXES
 from api.v2.tensors import dtype_named
 from gpu.dtypes import Array, DType
 from gpu.errors import Invalid, TooLarge, Unsupported
+from service.limits import check_limit
 from service.models import Model
 from service.pool.jobs import Job
 from service.types import HostValue
@@ -63,6 +64,7 @@ class InferRequest(Part):
 
 def job_for(model: Model, asked: InferRequest, read: Callable[[InferInput, DType, str], Array], budget: int) -> Job:
     """`read` is called for each input in order, once its size is known to be within the budget."""
+    check_limit("max_tensors", len(asked.inputs), "the request", "tensors")
     for part in (asked, *asked.inputs, *(asked.outputs or ())):
         if part.parameters:
             _refuse_extensions(part.parameters)
@@ -72,6 +74,7 @@ def job_for(model: Model, asked: InferRequest, read: Callable[[InferInput, DType
         path = f"inputs.{given.name}"
         if given.name in inputs:
             raise Invalid(f"input {given.name!r} is given twice", code="invalid_request", path=path)
+        check_limit("max_rank", len(given.shape), path, "axes", f"{path}.shape")
         dtype = dtype_named(given.datatype, path)
         spent += math.prod(given.shape) * dtype.itemsize
         if spent > budget or math.prod(filter(None, given.shape)) >= 2**56:

@@ -26,16 +26,15 @@ class RepositoryRequest(BaseModel):
     parameters: dict[str, Any] | None = None
 
 
-def model_route(method: str, suffix: str, extra: dict[str, Any] | None = None) -> Callable[[Handler], Handler]:
-    """With and without a version. Handlers read the path themselves, which is quicker than FastAPI's injection."""
+def model_route(suffix: str) -> Callable[[Handler], Handler]:
+    """A GET, with and without a version."""
 
     def register(handler: Handler) -> Handler:
         for path, names in (("/models/{name}", ["name"]), ("/models/{name}/versions/{version}", ["name", "version"])):
             parameters = [
                 {"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in names
             ]
-            documentation = {"parameters": parameters, **(extra or {})}
-            router.add_api_route(path + suffix, handler, methods=[method], openapi_extra=documentation)
+            router.add_api_route(path + suffix, handler, openapi_extra={"parameters": parameters})
         return handler
 
     return register
@@ -54,11 +53,16 @@ async def _repository_request(request: Request) -> RepositoryRequest:
     return validated(RepositoryRequest, await sized(len(body), parse_json, body or b"{}"))
 
 
-@model_route("POST", "/infer", INFER_BODY)
-async def model_infer(request: Request) -> Response:
+@router.post("/models/{name}/infer", openapi_extra=INFER_BODY)
+async def model_infer(request: Request, name: str) -> Response:
+    return await version_infer(request, name, "")
+
+
+@router.post("/models/{name}/versions/{version}/infer", openapi_extra=INFER_BODY)
+async def version_infer(request: Request, name: str, version: str) -> Response:
     context = context_of(request)
     body = await read_body(request, context.settings.max_body)
-    model, header_length = await _model(request), request.headers.get(HEADER_LENGTH)
+    model, header_length = await context.models.wait_for(name, version), request.headers.get(HEADER_LENGTH)
     with counted(model):
         asked, job = await sized(len(body), read_request, model, body, header_length, context.settings.max_tensor)
         results = await infer(context, model, asked, job)
@@ -81,23 +85,23 @@ async def server_ready(request: Request) -> Response:
     return json_response({"ready": True})
 
 
-@model_route("GET", "/stats")
+@model_route("/stats")
 @router.get("/models/stats")
 async def model_statistics(request: Request) -> Response:
     return json_response(repository.statistics(context_of(request).models, *_address(request)))
 
 
-@model_route("GET", "")
+@model_route("")
 async def model_metadata(request: Request) -> Response:
     return json_response(repository.model_metadata(context_of(request).models, await _model(request)))
 
 
-@model_route("GET", "/config")
+@model_route("/config")
 async def model_config(request: Request) -> Response:
     return json_response(repository.model_config(await _model(request)))
 
 
-@model_route("GET", "/ready")
+@model_route("/ready")
 async def model_ready(request: Request) -> Response:
     context = context_of(request)
     model = context.models.find(*_address(request))

@@ -15,6 +15,7 @@ from api.v2.tensors import as_tensor, from_raw, strings, to_raw
 from gpu.dtypes import STRING, Array, DType
 from gpu.errors import Error, Invalid
 from service.integers import converted_integers
+from service.limits import check_limit
 from service.models import Model
 from service.pool.jobs import Job
 from service.types import HostValue
@@ -109,6 +110,7 @@ PROCEDURES: dict[str, Procedure] = {
 
 
 def _read_request(model: Model, request: Any, raws: list[bytes], budget: int) -> tuple[InferRequest, Job]:
+    check_limit("max_tensors", max(len(request.inputs), len(request.outputs)), "the request", "tensors")
     if raws and len(raws) != len(request.inputs):
         message = f"there are {len(request.inputs)} inputs, but {len(raws)} raw_input_contents"
         raise Invalid(message, code="invalid_framing")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from api.tensors.encoding import MOST_LISTED, listed
+from api.tensors.encoding import listed
 from gpu import dtypes
 from gpu.dtypes import BOOL, STRING, Array, DType
-from gpu.errors import Invalid, TooLarge, Unsupported
+from gpu.errors import Invalid, Unsupported
 from service.names import suggestion
 from service.types import HostValue
 
@@ -82,7 +82,5 @@ def to_raw(array: Array) -> Raw:
 
 def to_listed(array: Array) -> Any:
     """Unlike the rest of the API, the protocol has true and false, and all integers are numbers."""
-    if array.size > MOST_LISTED:
-        raise TooLarge(f"an output has {array.size} elements, and JSON lists at most {MOST_LISTED}; ask for binary")
     flat = np.require(array.ravel(), requirements="A")
     return flat if array.dtype.kind in "biu" else listed(flat, dtypes.of(array.dtype))

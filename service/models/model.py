@@ -19,7 +19,7 @@ from service.types import HostValue, ValueType
 
 @dataclass(eq=False)
 class Model:
-    held: ModelSource  # as workers know it
+    source: ModelSource
     interface: Interface
     name: str = ""  # empty for a model that was sent in a request
     version: int = 1
@@ -29,11 +29,7 @@ class Model:
     @property
     def id(self) -> str:
         """What clients call it."""
-        return self.name or self.held.id
-
-    @property
-    def source(self) -> ModelSource:
-        return ModelSource(self.id, self.held.content)
+        return self.name or self.source.id
 
     @cached_property
     def has_batch_axis(self) -> bool:
@@ -60,7 +56,7 @@ class Model:
             if name not in self.interface.outputs:
                 message = f"the model has no output {name!r}{suggestion(name, self.interface.outputs)}"
                 raise Invalid(message, code="unknown_output", path=f"outputs.{name}")
-        return Job(self.held, given, wanted, self.name)
+        return Job(self.source, given, wanted, self.name)
 
 
 def _fitted(value: HostValue, declared: ValueType, path: str) -> HostValue:

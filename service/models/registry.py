@@ -35,7 +35,7 @@ class Models:
     def __init__(self, pool: Pool, repository: Repository | None = None) -> None:
         self._pool, self.repository, room = pool, repository or Repository(), pool.options.model_cache_bytes
         self.versions: dict[str, Versions] = {}
-        self._sent: LRUCache[str, Model] = LRUCache(room, lambda model: charged_bytes(model.held.nbytes, room))
+        self._sent: LRUCache[str, Model] = LRUCache(room, lambda model: charged_bytes(model.source.nbytes, room))
         self._loads = itertools.count()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -101,7 +101,7 @@ class Models:
 
     async def retire(self, model: Model) -> None:
         """Frees what the workers hold of a model that was `read`."""
-        notice = Job(ModelSource(model.held.id, Retired()))
+        notice = Job(ModelSource(model.source.id, Retired()))
         await asyncio.gather(*(self._pool.submit(notice) for _ in self._pool.devices), return_exceptions=True)
 
     async def load(self, name: str) -> None:
