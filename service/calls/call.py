@@ -53,7 +53,7 @@ class OperatorCall:
             elif value is not None:
                 inputs[place] = to_array(value, self._dtype_for(schema.inputs[place], inputs), f"attrs.{name}")
         outputs = self._output_names(inputs)
-        if schema.name == "Resize" and self.opset >= 11 and not any(np.size(inputs.get(n, ())) for n in (2, 3)):  # type: ignore[arg-type]
+        if schema.name == "Resize" and self.opset >= 11 and not any(_length(inputs.get(n, [])) for n in (2, 3)):
             inputs |= self._declared_sizes()
         present = tuple(place in inputs for place in range(max(inputs, default=-1) + 1))
         model = _one_node_model(
@@ -82,7 +82,7 @@ class OperatorCall:
             return list(self.outputs)
         if parameters[-1].variadic:
             sizes = inputs.get(1, self.attributes.get("split"))
-            count = self.attributes.get("num_outputs") or (np.size(sizes) if sizes is not None else 1)  # type: ignore[arg-type]
+            count = self.attributes.get("num_outputs") or _length(sizes)
             if int(count) < 1:
                 raise Invalid(f"an operator must have at least one output, not {count}", path="outputs")
             check_limit("max_tensors", int(count), "the list of outputs", "tensors", "outputs")
@@ -94,8 +94,8 @@ class OperatorCall:
         if shape is None:
             return {}
         sizes = np.array(shape, np.int64)
-        if (axes := self.attributes.get("axes")) is not None:
-            sizes = sizes.take(np.array(axes, np.int64), mode="wrap")
+        if (axes := self.attributes.get("axes")) is not None and sizes.size:
+            sizes = sizes[np.array(axes, np.int64, ndmin=1) % sizes.size]
         unused = np.empty(0, np.float32)  # required before opset 13
         return {1: unused, 2: unused, 3: sizes} if self.opset < 13 else {3: sizes}
 
@@ -105,6 +105,10 @@ def narrowed(value: HostValue, declared: DType | None, path: str) -> HostValue:
     if isinstance(value, np.ndarray) and value.dtype == np.int64 and declared and declared in (INT32, UINT32):
         return converted_integers(value, declared, path)
     return value
+
+
+def _length(value: object) -> int:
+    return value.size if isinstance(value, np.ndarray) else len(value) if isinstance(value, list) else 1
 
 
 def _widened(value: HostValue, schema: Schema, place: int) -> HostValue:

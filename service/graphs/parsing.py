@@ -48,6 +48,7 @@ def parse_model(model: onnx.ModelProto, read_external: Callable[[onnx.TensorProt
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     opsets = _opsets(model.opset_import) or ({"": 1} if 0 < model.ir_version < 3 else {})
     check_expansion(model.graph, functions)
+    opsets.setdefault("com.microsoft", 1)  # ONNX Runtime's optimiser leaves this import out
     parser = Parser(opsets, functions, read_external)
     graph = parser.graph(model.graph)
     parser.findings.report()
