@@ -22,6 +22,8 @@ class Usage:
     def ran(self, outcome: Outcome, rows: int) -> None:
         self.spent("queue", outcome.activity.seconds["queue"])
         self.spent("compute_infer", outcome.seconds)
+        for stage in ("compute_input", "compute_output"):  # not timed apart, but perf_analyzer needs equal counts
+            self.spent(stage, 0)
         self.rows += rows
         self.executions += 1 / outcome.batch_size
         self.last_at = time.time()

@@ -203,6 +203,7 @@ def test_unload_load_and_statistics(triton):
     counts = found["inference_count"], found["execution_count"], stages["success"]["count"], stages["fail"]["count"]
     assert list(map(int, counts)) == [3, 1, 1, 1]
     assert {"cache_hit", "cache_miss"} <= set(stages)
+    assert {int(stages[f"compute_{part}"]["count"]) for part in ("input", "infer", "output")} == {1}
     assert len(triton.get_inference_statistics()["model_stats"]) == len(MODELS)
 
 
