@@ -29,7 +29,7 @@ def bit_field(word: Callable[[Expr], Expr], word_bits: int, start: Expr, width: 
     value = word(first).cast(dtype).call("shift_right", offset.cast(dtype))
     for step in range(1, _overlap(width, word_bits)):
         value |= word(first + step).cast(dtype).call("shift_left", (step * word_bits - offset).cast(dtype))
-    return value & (2**width - 1)
+    return value & int(2**width - 1)
 
 
 def code_at(x: Tensor, position: Sequence[Expr], axis: int, width: int) -> Expr:
