@@ -111,9 +111,6 @@ PROCEDURES: dict[str, Procedure] = {
 
 def _read_request(model: Model, request: Any, raws: list[bytes], budget: int) -> tuple[InferRequest, Job]:
     check_limit("max_tensors", max(len(request.inputs), len(request.outputs)), "the request", "tensors")
-    if raws and len(raws) != len(request.inputs):
-        message = f"there are {len(request.inputs)} inputs, but {len(raws)} raw_input_contents"
-        raise Invalid(message, code="invalid_framing")
     inputs = [
         {"name": x.name, "datatype": x.datatype, "shape": x.shape[:], "parameters": _parameters(x), "data": x.contents}
         for x in request.inputs
@@ -125,6 +122,8 @@ def _read_request(model: Model, request: Any, raws: list[bytes], budget: int) ->
     def read(given: InferInput, dtype: DType, path: str) -> Array:
         if not raws:
             return _from_typed(given, dtype, path)
+        if len(raws) != len(inputs):
+            raise Invalid(f"there are {len(inputs)} inputs, but {len(raws)} raw_input_contents", code="invalid_framing")
         if given.data.ListFields():
             raise Invalid(f"{path} has both contents and raw_input_contents", code="invalid_framing", path=path)
         return from_raw(next(remaining), dtype, given.shape, path)
