@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu.compiler import scalars
+from gpu.compiler.bindings import Binding
 from gpu.compiler.storage import LANES, Storage
 from gpu.compiler.target import Target
 from gpu.compiler.templates import environment, prelude_for
@@ -33,15 +34,6 @@ class Kernel:
     workgroups: int
     origins: tuple[str, ...] = ()  # descriptions of the work fused into it
     problem: Problem | None = None
-
-
-@dataclass
-class Binding:
-    name: str
-    dtype: DType
-    windows: int
-    singles: bool = False  # accessed an element at a time
-    quads: bool = False  # accessed four aligned elements at a time
 
 
 @dataclass
@@ -71,12 +63,7 @@ class Shader:
         body = template.render(shader=self, declare=self.declare, store=self.store, workgroups=workgroups, **context)
         body = self._filled(body)
         bindings = environment.get_template("compiler/bindings.wgsl").render(
-            read=self._read.values(),
-            written=self._written,
-            parameters=len(self._parameters),
-            window_bytes=self.target.binding_bytes,
-            encode=scalars.encode,
-            decode=scalars.decode,
+            read=self._read.values(), written=self._written, parameters=len(self._parameters)
         )
         if sum(binding.windows for binding in (self._written, *self._read.values())) > self.target.bindings:
             raise TooLarge(f"one kernel's tensors need more than the {self.target.bindings} bindings of this adapter")
@@ -215,7 +202,9 @@ class Shader:
 
     def _bind(self, name: str, storage: Storage) -> Binding:
         self._require(storage.tensor.dtype)
-        return Binding(name, storage.tensor.dtype, self.target.windows(storage.nbytes))
+        return Binding(
+            name, storage.tensor.dtype, self.target, self.target.windows(storage.nbytes), storage is self.output
+        )
 
     def _require(self, dtype: DType) -> None:
         if dtype is STRING or (dtype is not INDEX and dtype.wgsl not in self.target.types):

@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import wgpu
+from cachetools import LRUCache
 
 from gpu.compiler.target import Target
 from gpu.dtypes import Array
@@ -84,21 +87,28 @@ class Device:
         if self.info.software and self.target.subgroups and not options.portable:
             self.target = dataclasses.replace(self.target, cpu_lanes=self._subgroup_size())
         self.layout = cache(self._layout)
-        self._pipeline = lru_cache(MOST_PIPELINES)(self._compile)
+        self._pipelines: LRUCache[str, wgpu.GPUComputePipeline] = LRUCache(MOST_PIPELINES)
 
     def check_interruption(self) -> None:
         if self.is_interrupted():
             raise DeadlineExceeded("the work was abandoned")
 
-    def pipeline(self, source: str, reads: int, writes: int) -> wgpu.GPUComputePipeline:
-        self.check_interruption()
-        hits = self._pipeline.cache_info().hits
-        pipeline = self._pipeline(source, reads, writes)
-        self.activity.cache["pipeline", self._pipeline.cache_info().hits > hits] += 1
-        return pipeline
+    def pipelines(self, layouts: Mapping[str, tuple[int, int]]) -> dict[str, wgpu.GPUComputePipeline]:
+        """By WGSL source, given how many buffers each reads and writes. Drivers compile several at once."""
+        found = {source: self._pipelines[source] for source in layouts if source in self._pipelines}
+        missing = {source: self.layout(*counts) for source, counts in layouts.items() if source not in found}
+        self.activity.cache.update({("pipeline", True): len(found), ("pipeline", False): len(missing)})
+        if missing:
+            with ThreadPoolExecutor(os.cpu_count()) as threads:
+                for source, pipeline in zip(
+                    missing, threads.map(self._compile, missing, missing.values()), strict=True
+                ):
+                    found[source] = self._pipelines[source] = pipeline
+        return found
 
-    def _compile(self, source: str, reads: int, writes: int) -> wgpu.GPUComputePipeline:
-        layout = self.raw.create_pipeline_layout(bind_group_layouts=[self.layout(reads, writes)])
+    def _compile(self, source: str, bindings: wgpu.GPUBindGroupLayout) -> wgpu.GPUComputePipeline:
+        self.check_interruption()
+        layout = self.raw.create_pipeline_layout(bind_group_layouts=[bindings])
         try:
             module = self.raw.create_shader_module(code=source)
             return self.raw.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})

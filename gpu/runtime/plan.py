@@ -79,6 +79,7 @@ class Plan:
         *offsets, total = itertools.accumulate(sizes, initial=0)
         self._parameters = device.memory.allocate(total, UNIFORM, mapped=True)
         table = np.zeros(total // 4, np.int32)
+        pipelines = device.pipelines({kernel.source: self._binding_counts(kernel) for kernel in kernels})
         dispatches = []
         for kernel, offset, size in zip(kernels, offsets, sizes, strict=True):
             values = [evaluate(parameter, bindings) for parameter in kernel.parameters]
@@ -87,9 +88,8 @@ class Plan:
             table[offset // 4 : offset // 4 + len(values)] = values
             workgroups = evaluate(kernel.workgroups, bindings)
             height = max(1, ceil_div(workgroups, GRID_WIDTH))
-            pipeline = device.pipeline(kernel.source, *self._binding_counts(kernel))
             parameters = {"buffer": self._parameters.raw, "offset": offset, "size": size}
-            dispatch = Dispatch(kernel, pipeline, parameters, (ceil_div(workgroups, height), height))
+            dispatch = Dispatch(kernel, pipelines[kernel.source], parameters, (ceil_div(workgroups, height), height))
             if self.resident.isdisjoint((*kernel.reads, kernel.output)):
                 dispatch.bind_group = self._bind(dispatch, self.buffers)
             dispatches.append(dispatch)
