@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Discriminator, Field, StrictInt, StrictStr, Tag
 
-from api.tensors.schema import Declaration, Elements, Input, Strict, Tolerances
+from api.tensors.schema import Counted, Declaration, Elements, Input, Strict, Tolerances
 
 
 def _container_of(value: Any) -> str:
@@ -12,11 +12,14 @@ def _container_of(value: Any) -> str:
 
 
 Inputs = Annotated[
-    Annotated[dict[str, Input], Tag("<object>")] | Annotated[list[Input], Tag("<list>")], Discriminator(_container_of)
+    Annotated[dict[str, Input], Tag("<object>")] | Annotated[list[Input], Tag("<list>")],
+    Discriminator(_container_of),
+    Counted,
 ]
 Outputs = Annotated[
     Annotated[dict[str, Declaration], Tag("<object>")] | Annotated[list[StrictStr | None], Tag("<list>")],
     Discriminator(_container_of),
+    Counted,
 ]
 
 
@@ -61,7 +64,7 @@ class ModelRun(Checked):
         Annotated[StrictStr, Tag("<name>")] | Annotated[SentModel, Tag("<sent>")],
         Discriminator(lambda value: "<sent>" if isinstance(value, dict) else "<name>"),
     ]
-    inputs: dict[str, Input] = Field(default_factory=dict)
+    inputs: Annotated[dict[str, Input], Counted] = Field(default_factory=dict)
 
 
 class Failure(BaseModel):

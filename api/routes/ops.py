@@ -1,5 +1,6 @@
 """Single operators."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -55,12 +56,11 @@ async def run_case(
     if twice := case.attrs.keys() & case.args.keys():
         raise Invalid(f"{min(twice)!r} is in both attrs and args", path=f"args.{min(twice)}")
     decoder = Decoder(context.settings.max_tensor, arrays)
+    attributes = case.attrs | case.args
+    tensors = {name: validated(Tensor, value) for name, value in attributes.items() if isinstance(value, dict)}
 
     def prepare() -> tuple[Job, list[str]]:
-        attributes = {
-            name: decoder.value(validated(Tensor, value), f"attrs.{name}") if isinstance(value, dict) else value
-            for name, value in (case.attrs | case.args).items()
-        }
+        attributes.update({name: decoder.value(tensor, f"attrs.{name}") for name, tensor in tensors.items()})
         inputs = (
             {name: decoder.value(value, f"inputs.{name}") for name, value in case.inputs.items()}
             if isinstance(case.inputs, dict)
@@ -69,7 +69,7 @@ async def run_case(
         outputs = case.outputs if isinstance(case.outputs, list) else {n: d.shape for n, d in case.declarations.items()}
         return OperatorCall(schema, opset, inputs, attributes, outputs).job(decoder.bare)
 
-    job, names = await sized(declared_bytes(case.inputs), prepare)
+    job, names = await sized(declared_bytes(case.inputs) + declared_bytes(tensors), prepare)
     values, run = await run_job(context.pool, job)
     results = dict(zip(names, values, strict=True))
     for name, declared in case.declarations.items():
@@ -92,6 +92,7 @@ async def run_file(context: Context, op: str, file: FixtureFile, encoding: Encod
             reply = await run_case(context, op, validated(Case, document), file.fixture_arrays, encoding)
         except Error as error:
             reply = error_body(error) | {"status": status_of(error)}
+            await asyncio.sleep(0)  # a long run of refusals must not hold up other requests
         tally[_verdict(reply)] += 1
         text = to_json({"name": name if isinstance(name, str) else None, **reply})
         if (size := size + len(text)) > context.settings.max_tensor:

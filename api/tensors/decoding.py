@@ -39,7 +39,11 @@ def dtype_at(name: object, path: str) -> DType:
 def declared_bytes(inputs: Mapping[str, Any] | list[Any]) -> int:
     """Roughly; a few bytes of JSON can generate a large tensor."""
     given = inputs if isinstance(inputs, list) else inputs.values()
-    return sum(4 * math.prod(tensor.shape) for tensor in given if isinstance(tensor, schema.Tensor))
+    return sum(
+        4 * math.prod(value.shape) if isinstance(value, schema.Tensor) else declared_bytes(value.sequence)
+        for value in given
+        if isinstance(value, schema.Tensor | schema.TensorSequence)
+    )
 
 
 class Decoder:

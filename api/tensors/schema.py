@@ -2,13 +2,34 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, SkipValidation, StrictInt, StrictStr, Tag
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    SkipValidation,
+    StrictInt,
+    StrictStr,
+    Tag,
+)
+
+from service.limits import check_limit
 
 MOST_AXES = 64  # as in NumPy
 
-Shape = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(max_length=MOST_AXES)]
+Shape = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(max_length=MOST_AXES, fail_fast=True)]
 DTypeName = StrictStr | StrictInt
 Elements = Annotated[Any, SkipValidation]
+
+
+def _counted(items: Any) -> Any:
+    if isinstance(items, list | dict):
+        check_limit("max_tensors", len(items), "the request", "tensors")
+    return items
+
+
+Counted = BeforeValidator(_counted)  # before pydantic spends time on each
 
 
 class Strict(BaseModel):
@@ -97,11 +118,11 @@ class Declaration(Tolerances):
     dtype: DTypeName | None = None
     shape: Shape | None = None
     data: Data = None
-    sequence: list["Declaration"] | None = None
+    sequence: Annotated[list["Declaration"], Counted] | None = None
 
 
 class TensorSequence(Strict):
-    sequence: list[Tensor]
+    sequence: Annotated[list[Tensor], Counted]
 
 
 def _form_of(value: Any) -> str:

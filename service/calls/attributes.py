@@ -9,6 +9,7 @@ from onnx import AttributeProto
 
 from gpu.errors import Invalid, Unsupported
 from service.graphs.schemas import Schema
+from service.limits import bytes_of, check_limit
 from service.types import CODE_OF, dtype_from
 
 NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
@@ -34,6 +35,7 @@ def _text(value: Any) -> str:
 def _tensor(value: Any) -> onnx.TensorProto:
     if not isinstance(value, np.ndarray):
         value = np.array(value, np.int64 if np.array(value).dtype.kind == "i" else np.float32)
+    check_limit("max_expansion", bytes_of([value]), "the attribute", "bytes")
     return onnx.numpy_helper.from_array(value)
 
 

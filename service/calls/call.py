@@ -22,6 +22,8 @@ from service.names import suggestion
 from service.pool.jobs import Job
 from service.types import HostValue
 
+LARGEST_REMEMBERED = 4096  # in bytes or entries: the caches count calls, so they keep only small ones
+
 
 @dataclass(frozen=True)
 class OperatorCall:
@@ -56,7 +58,8 @@ class OperatorCall:
         if schema.name == "Resize" and self.opset >= 11 and not any(_length(inputs.get(n, [])) for n in (2, 3)):
             inputs |= self._declared_sizes()
         present = tuple(place in inputs for place in range(max(inputs, default=-1) + 1))
-        model = _one_node_model(
+        is_small = sum(map(len, attributes)) + len(present) + len(outputs) <= LARGEST_REMEMBERED
+        model = (_remembered_model if is_small else _one_node_model)(
             schema, self.opset, tuple(sorted(attributes)), present, tuple(n is not None for n in outputs)
         )
         given = {f"x{place}": _widened(value, schema, place) for place, value in inputs.items()}
@@ -72,7 +75,6 @@ class OperatorCall:
 
     def _output_names(self, inputs: Mapping[int, HostValue]) -> Sequence[str | None]:
         parameters = self.schema.outputs
-        check_limit("max_tensors", len(self.outputs or ()), "the list of outputs", "tensors", "outputs")
         if isinstance(self.outputs, Mapping) and self.outputs:
             return _bound(tuple(self.outputs), self.schema, "outputs")
         if self.outputs:
@@ -119,12 +121,17 @@ def _widened(value: HostValue, schema: Schema, place: int) -> HostValue:
     return value
 
 
-@lru_cache(1024)
 def _bound(names: tuple[str, ...], schema: Schema, side: Side) -> list[str | None]:
+    if sum(map(len, names)) > LARGEST_REMEMBERED:
+        return bind_names(names, getattr(schema, side), side)
+    return _remembered_binding(names, schema, side)
+
+
+@lru_cache(1024)
+def _remembered_binding(names: tuple[str, ...], schema: Schema, side: Side) -> list[str | None]:
     return bind_names(names, getattr(schema, side), side)
 
 
-@lru_cache(1024)
 def _one_node_model(
     schema: Schema, opset: int, attributes: tuple[bytes, ...], inputs: tuple[bool, ...], outputs: tuple[bool, ...]
 ) -> ModelSource:
@@ -141,3 +148,6 @@ def _one_node_model(
         graph=graph, opset_import=[{"domain": schema.domain, "version": opset}]
     ).SerializeToString()
     return ModelSource(hashlib.sha256(content).hexdigest(), content)
+
+
+_remembered_model = lru_cache(1024)(_one_node_model)

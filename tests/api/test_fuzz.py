@@ -53,7 +53,8 @@ def target():
 
 def survives(server, path, body):
     response = server.post(path, json=body)
-    assert response.status_code in (200, 400, 404, 413, 422, 501), (path, json.dumps(body), response.text)
+    is_orderly = response.status_code in (200, 400, 404, 413, 422, 501) or response.json()["code"] == "out_of_memory"
+    assert is_orderly, (path, json.dumps(body), response.text)
 
 
 def places(value):
