@@ -123,7 +123,8 @@ def unrounded(text: str, source: DType) -> str:
 def _bitcast(text: str, source: DType, dtype: DType) -> str:
     if dtype.itemsize >= 4:
         return f"bitcast<{dtype.wgsl}>({text})"
-    return decode(encode(text, source), dtype)
+    bits = encode(text, source)
+    return _converter("decode", bits, dtype) if dtype is FLOAT16 else decode(bits, dtype)  # unpacking quiets NaNs
 
 
 def encode(text: str, dtype: DType) -> str:

@@ -100,3 +100,8 @@ def test_bit_cast_keeps_every_pattern(server, name):
 def test_bit_cast_refuses_another_width(server):
     with pytest.raises(Refused, match=r"422 .*same width"):
         server.op("BitCast", np.float32([1]), to=7)
+
+
+def test_bit_cast_to_float16_keeps_signalling_nans(server):
+    x = every_value("float16")
+    assert server.op("BitCast", x.view(np.uint16), to=10).tobytes() == x.tobytes()
