@@ -11,6 +11,7 @@ from gpu.errors import Error, OutOfMemory
 from gpu.runtime.device import Activity, Device, on_host
 from service.batching import Batcher, joined, joined_shape, likeness, part_of
 from service.graphs.graph import Graph
+from service.graphs.loading import Retired
 from service.graphs.running import Datum, Run
 from service.limits import bytes_of, check_limit
 from service.model_cache import ModelCache
@@ -30,7 +31,9 @@ class Engine:
         try:
             model, was_held = self._models.get(job.model)
             self.device.activity.cache["model", was_held] += 1
-            if job.inputs is None:
+            if isinstance(job.model.content, Retired):
+                self.device.memory.drop_orphans()
+            elif job.inputs is None:
                 outcome.answer = Interface(model.graph.inputs, dict(model.graph.outputs))
             else:
                 run = Run(self.device)

@@ -55,6 +55,11 @@ def number(value: float, dtype: DType) -> str:
     return f"from_bits_{kind}({bits:#x}{'lu' if kind == 'f64' else 'u'})"
 
 
+def float_bits(value: float) -> int:
+    with np.errstate(over="ignore"):
+        return int(np.float32(value).view(np.int32))
+
+
 def operation(expr: Expr, operands: Sequence[str]) -> str:
     source, dtype = expr.args[-1].dtype, expr.dtype
     if expr.op == "cast":

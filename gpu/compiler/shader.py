@@ -126,6 +126,9 @@ class Shader:
     def _text(self, expr: Expr) -> str:
         match expr.op:
             case "literal" if (value := expr.number) is not None:
+                if expr.dtype.wgsl == "f32" and not (value * 256).is_integer():
+                    # Likely a layer's own scale. As a parameter, it lets the layers share a pipeline.
+                    return f"bitcast<f32>({self._parameter(scalars.float_bits(value))})"
                 return scalars.number(value, expr.dtype)
             case "linear":
                 return self._sum(expr)
@@ -140,11 +143,14 @@ class Shader:
             operands[-1] = f"i32({operands[-1]})"
         return scalars.operation(expr, operands)
 
+    def _parameter(self, value: int) -> str:
+        slot = self._parameters.setdefault(value, len(self._parameters))
+        return f"parameters[{slot // 4}][{slot % 4}]"
+
     def _sum(self, expr: Expr) -> str:
         terms, constant = terms_of(expr)
         if not terms:
-            slot = self._parameters.setdefault(constant, len(self._parameters))
-            return f"parameters[{slot // 4}][{slot % 4}]"
+            return self._parameter(constant)
         if not always_equal(constant, 0):
             return f"{self.name_of(linear(terms, 0))} + {self.name_of(literal(constant))}"
         scope = self._scope_of(expr)

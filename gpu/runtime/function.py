@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+from weakref import ref
 
 import numpy as np
 
@@ -108,7 +109,7 @@ class Function(Generic[Note]):
     def _key(self, arguments: Arguments) -> tuple[Any, ...]:
         values = arguments.values
         kinds = tuple((value.dtype, value.shape, type(value)) for value in values)
-        return self, kinds, *((n, repr(arguments.contents(n))) for n in self._inspected if n < len(values))
+        return ref(self), kinds, *((n, repr(arguments.contents(n))) for n in self._inspected if n < len(values))
 
     def _find_trace(self, device: Device, arguments: Arguments) -> tuple[Trace[Note], Bindings]:
         for trace in self._traces:

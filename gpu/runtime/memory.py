@@ -92,6 +92,14 @@ class Memory:
             self.plans.move_to_end(key)
         return plan
 
+    def drop_orphans(self) -> None:
+        """Frees the plans of functions that are gone. A plan's key starts with a weak reference to its function."""
+        key: Any
+        for key in list(self.plans):
+            if key[0]() is None:
+                del self.plans[key]
+        gc.collect()
+
     def keep(self, key: Hashable, plan: object) -> None:
         self.plans[key] = plan
         if len(self.plans) > MOST_PLANS:

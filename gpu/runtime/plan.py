@@ -83,7 +83,7 @@ class Plan:
         dispatches = []
         for kernel, offset, size in zip(kernels, offsets, sizes, strict=True):
             values = [evaluate(parameter, bindings) for parameter in kernel.parameters]
-            if max(map(abs, values)) >= 2**31:
+            if not -(2**31) <= min(values) <= max(values) < 2**31:
                 raise TooLarge("a size in this computation does not fit in 32 bits")
             table[offset // 4 : offset // 4 + len(values)] = values
             workgroups = evaluate(kernel.workgroups, bindings)
