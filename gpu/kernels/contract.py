@@ -106,7 +106,7 @@ def contract_kernel(lower: Lowering, product: Contract, output: Storage | None, 
         left=left,
         right=right,
         slabs=_slabs(grid, left, right) if tile.staged else [],
-        sums=sums,
+        sum_lanes=sums,
         lanes=Lanes.at(points, output.address(group.write.position), lower(group.write.value)),
     )
     return replace(kernel, problem=problem)

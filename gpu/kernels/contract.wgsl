@@ -25,24 +25,33 @@ var<workgroup> slab: array<vec4<{{ T }}>, {{ tile.shared_quads }}>;
 
 {% block accumulate %}{% endblock %}
 
-    var sums = array({% for row in range(tile.thread_rows) %}{% for quad in quads %}sum{{ row }}_{{ quad }}, {% endfor %}{% endfor %});
+    {% set sums = [] %}
+    {% for row in range(tile.thread_rows) %}{% for quad in quads %}{% set _ = sums.append("sum%d_%d" % (row, quad)) %}{% endfor %}{% endfor %}
     {% if tile.slices > 1 %}
-    {% for quad in range(tile.quads) %}
-    slab[{{ quad * tile.threads }} + thread] = sums[{{ quad }}];
+    {% for sum in sums %}
+    slab[{{ loop.index0 * tile.threads }} + thread] = {{ sum }};
     {% endfor %}
     workgroupBarrier();
-    {% endif %}
-    // A loop, so that there is one copy of the fused work however large the tile.
     for (var finished = slice; finished < {{ tile.quads }}; finished += {{ tile.slices }}) {
-        {% if tile.slices > 1 %}
         var sum = vec4<{{ T }}>();
         for (var member = thread % {{ team }}; member < {{ tile.threads }}; member += {{ team }}) {
             sum += slab[finished * {{ tile.threads }} + member];
         }
-        {% else %}
-        let sum = sums[finished];
-        {% endif %}
-        {{ declare(at.finished, *sums) }}
+        {{ declare(at.finished, *sum_lanes) }}
         {{ store(*lanes) }}
     }
+    {% else %}
+    // Two sums at a time while the rest move up: few copies of the fused work, and no array outside the registers.
+    for (var first = 0; first < {{ tile.quads }}; first += 2) {
+        {% for sum in sums[:2] %}
+        {
+            let finished = first + {{ loop.index0 }};
+            let sum = {{ sum }};
+            {{ declare(at.finished, *sum_lanes) }}
+            {{ store(*lanes) }}
+        }
+        {% endfor %}
+        {%+ for sum, later in zip(sums, sums[2:]) %}{{ sum }} = {{ later }}; {% endfor +%}
+    }
+    {% endif %}
 }

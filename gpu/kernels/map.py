@@ -1,15 +1,19 @@
 """The map kernel: each thread computes a few neighbouring elements, with no help from others."""
 
+import math
+
 from gpu.compiler.lowering import Lowering, is_contiguous, memory_order
 from gpu.compiler.shader import Kernel, Shader
 from gpu.compiler.storage import LANES, Storage
 from gpu.compiler.target import Target
 from gpu.kernels.lanes import Axes, Lanes, Point
-from gpu.lazy.expr import TRUE, Expr, coordinates, unflatten, variable
+from gpu.lazy.expr import TRUE, Expr, coordinates, unflatten, variable, walk
 from gpu.lazy.sizes import ceil_div, typical
 from gpu.lazy.tensor import Scatter
 
 THREADS = 256
+WINDOW_LOADS = range(9, 25)  # for one element; with more, a block of them would not fit in registers
+MANY_WINDOWS = 16384
 PATCH = 4, 8  # threads down and across that transpose neighbouring blocks, so that both sides use whole cache lines
 
 
@@ -24,8 +28,8 @@ def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kerne
     if group.has_loop or not axes.variables:
         item = variable("item", axes.count)
         stores = [[(axes.at(item), TRUE)]]
-    elif (crossing := _crossing_axis(axes, value)) is not None:
-        (item, stores), owns_padding = _blocks(axes, crossing), False  # what follows a row may be the next row
+    elif block := _block_shape(axes, value):
+        (item, stores), owns_padding = _blocks(axes, *block), False  # what follows a row may be the next row
     else:
         item = variable("item", ceil_div(axes.count, LANES))
         stores = [axes.lanes(item)]
@@ -40,26 +44,29 @@ def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kerne
     )
 
 
-def _crossing_axis(axes: Axes, value: Expr) -> Expr | None:
-    """The axis along which the operand is contiguous, if this is a large transpose."""
+def _block_shape(axes: Axes, value: Expr) -> tuple[Expr, tuple[int, int]] | None:
+    """For a large transpose, the operand's contiguous axis; for a window, an axis along which windows overlap."""
     *others, last = axes.variables
+    if sum(part.op == "load" for part in walk(value)) in WINDOW_LOADS:
+        is_large = others and min(typical(others[-1].detail[1]), typical(last.detail[1])) >= LANES
+        return (others[-1], (1, 1)) if is_large and typical(axes.count) >= MANY_WINDOWS else None
     if typical(last.detail[1]) < LANES * PATCH[1] or is_contiguous(value, [last]):
         return None
     long = (axis for axis in others if typical(axis.detail[1]) >= LANES * PATCH[0])
-    return next((axis for axis in long if is_contiguous(value, [axis])), None)
+    return next(((axis, PATCH) for axis in long if is_contiguous(value, [axis])), None)
 
 
-def _blocks(axes: Axes, crossing: Expr) -> tuple[Expr, list[list[Point]]]:
-    """Each thread reads a block of four by four along one axis, and writes it along the other."""
+def _blocks(axes: Axes, second: Expr, patch: tuple[int, int]) -> tuple[Expr, list[list[Point]]]:
+    """Each thread computes four neighbours along the last axis, at four neighbouring places along `second`."""
     *others, last = axes.variables
-    outer, height, width = Axes(axis for axis in others if axis is not crossing), crossing.detail[1], last.detail[1]
-    grid = outer.count, ceil_div(height, LANES * PATCH[0]), ceil_div(width, LANES * PATCH[1]), *PATCH
-    item = variable("item", grid[0] * grid[1] * grid[2] * PATCH[0] * PATCH[1])
+    outer, height, width = Axes(axis for axis in others if axis is not second), second.detail[1], last.detail[1]
+    grid = outer.count, ceil_div(height, LANES * patch[0]), ceil_div(width, LANES * patch[1]), *patch
+    item = variable("item", math.prod(grid))
     rest, patch_row, patch_column, down, across = unflatten(item, grid)
-    top, left = (patch_row * PATCH[0] + down) * LANES, (patch_column * PATCH[1] + across) * LANES
+    top, left = (patch_row * patch[0] + down) * LANES, (patch_column * patch[1] + across) * LANES
     return item, [
         [
-            (outer.at(rest) | {crossing: top + row, last: left + lane}, (top + row < height) & (left + lane < width))
+            (outer.at(rest) | {second: top + row, last: left + lane}, (top + row < height) & (left + lane < width))
             for lane in range(LANES)
         ]
         for row in range(LANES)

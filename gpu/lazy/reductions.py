@@ -7,7 +7,7 @@ from gpu.dtypes import BOOL, UINT32, DType
 from gpu.errors import Invalid, TooLarge
 from gpu.lazy.expr import Expr, literal, unflatten
 from gpu.lazy.sizes import ceil_div, typical
-from gpu.lazy.tensor import Contract, Reduce, Tensor, full, interned, tabulate
+from gpu.lazy.tensor import Constant, Contract, Reduce, Tensor, full, interned, tabulate
 
 # Longer runs are summed in pieces: it spreads the work, bounds the rounding error, and keeps a shader under the
 # 65,535 loop iterations after which Mesa 22 silently stops it.
@@ -64,7 +64,7 @@ def _in_pieces(x: Tensor, first: int, rank: int, fill: float) -> Tensor:
 
 def contract(left: Tensor, right: Tensor, batch_rank: int = 0, inner_rank: int = 1) -> Tensor:
     """`left[*batch, *rows, *inner] * right[*batch, *inner, *columns]` summed over `inner`, in the wide dtype."""
-    product = interned(Contract, left, right, batch_rank, inner_rank)
+    product = interned(Contract, left, _prepacked(right, batch_rank, inner_rank), batch_rank, inner_rank)
     if product.inner != right.shape[batch_rank : batch_rank + inner_rank]:
         message = f"shapes {list(left.shape)} and {list(right.shape)} differ in the dimension that is summed"
         raise Invalid(message, code="shape_mismatch")
@@ -79,6 +79,16 @@ def contract(left: Tensor, right: Tensor, batch_rank: int = 0, inner_rank: int =
     order = [*range(batch_rank), left.rank - 2, *range(batch_rank, left.rank - 2), left.rank - 1]
     partial = contract(left.permute(order), _in_pieces(right, batch_rank, inner_rank, 0), batch_rank + 1)
     return total(partial, [batch_rank]).reshape(product.shape)
+
+
+def _prepacked(weights: Tensor, batch_rank: int, inner_rank: int) -> Tensor:
+    """Stored with the summed axes last. Tiles read either order well, but a matrix-vector product only this one."""
+    inner = range(batch_rank, batch_rank + inner_rank)
+    if not isinstance(weights, Constant) or weights.shape[inner[-1]] % 4:
+        return weights
+    order = [*(axis for axis in range(weights.rank) if axis not in inner), *inner]
+    stored = weights.permute(order)
+    return tabulate(weights.shape, lambda *at: stored[[at[axis] for axis in order]])
 
 
 def _matrix_vector(product: Contract) -> Tensor:

@@ -28,7 +28,7 @@ def spread(name: str, values: Tensor, x: Tensor, axis: int, block_size: int = 0)
 
 def quotient(a: Tensor, b: Tensor | float) -> Tensor:
     """Correctly rounded, so that ties fall the same way on every GPU."""
-    return a.call("nearest_div", b)
+    return a / b
 
 
 def quantized(steps: Tensor, zero_point: Tensor | None, dtype: DType, *, saturate: bool = True) -> Tensor:
