@@ -17,10 +17,11 @@ from service.pool.pool import Pool
 from service.types import HostValue
 
 ENCODING_PARAMETER = {"parameters": [{"name": "encoding", "in": "query", "schema": {"enum": get_args(Encoding)}}]}
+_USUAL_QUERIES = {b"": "values", b"encoding=base64": "base64"}
 
 
 def encoding_of(request: Request) -> Encoding:
-    encoding = request.query_params.get("encoding", "values") if request.scope["query_string"] else "values"
+    encoding = _USUAL_QUERIES.get(request.scope["query_string"]) or request.query_params.get("encoding", "values")
     if encoding not in ("values", "base64"):
         raise Invalid(f"encoding is {encoding!r}, not values or base64", code="invalid_request", path="query.encoding")
     return cast(Encoding, encoding)

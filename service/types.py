@@ -1,6 +1,7 @@
 """ONNX's types, in the engine's terms."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import onnx
@@ -65,6 +66,6 @@ class ValueType:
             case other:
                 raise Unsupported(f"inputs and outputs of {other} are not supported")
 
-    @property
+    @cached_property
     def varying_axes(self) -> dict[int, str]:
         return {axis: size or "?" for axis, size in enumerate(self.shape or ()) if not isinstance(size, int)}

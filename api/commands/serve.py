@@ -1,5 +1,6 @@
 """Listens until told to stop, and leaves no worker behind."""
 
+import gc
 import logging
 import math
 import signal
@@ -15,6 +16,8 @@ from api.traces import exported_traces
 from api.v2.serving import serving_grpc
 from gpu.errors import Unavailable
 from service.models import find_model_files
+
+YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that those die uncollected
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,8 @@ async def _answer_requests(app: App, listener: socket.socket, settings: Settings
     listener.listen(config.backlog)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
+    gc.freeze()  # what start-up made is never garbage, and looking through it would pause requests
+    gc.set_threshold(YOUNG_OBJECTS)
     await server.serve([listener])
 
 

@@ -4,26 +4,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from gpu.dtypes import UINT32
+from gpu.dtypes import UINT32, Array
 from gpu.errors import Invalid
 from gpu.lazy.host import NotOnHost, values_of
 from gpu.lazy.reductions import reduce
 from gpu.lazy.sizes import Bindings, evaluate, is_static
-from gpu.lazy.tensor import Tensor, descriptions
+from gpu.lazy.tensor import Input, Reshaped, Tensor, descriptions
 
 CHECKED_ON_HOST = 64
 
 
 @dataclass(frozen=True)
 class Check:
-    passed: Tensor
+    """Every element of `tensor` must lie from `least` to `most`."""
+
+    tensor: Tensor
+    least: int
+    most: int
     context: tuple[str, ...]
     message: str
     sizes: tuple[int, ...]
 
-    def error(self, bindings: Bindings) -> Invalid:
-        message = self.message.format(*(evaluate(size, bindings) for size in self.sizes))
-        return Invalid(": ".join((*self.context, message)), code="out_of_range")
+    def verify(self, values: Array, bindings: Bindings) -> None:
+        if int(values.min()) < evaluate(self.least, bindings) or int(values.max()) > evaluate(self.most, bindings):
+            message = self.message.format(*(evaluate(size, bindings) for size in self.sizes))
+            raise Invalid(": ".join((*self.context, message)), code="out_of_range")
 
 
 _checks: list[list[Check]] = []
@@ -60,4 +65,13 @@ def require(condition: Tensor, message: str, *sizes: int) -> None:
                 raise Invalid(message.format(*sizes), code="out_of_range")
             return
     passed = reduce(condition.cast(UINT32), "min", range(condition.rank))
-    _checks[-1].append(Check(passed, tuple(descriptions), message, sizes))
+    _checks[-1].append(Check(passed, 1, 1, tuple(descriptions), message, sizes))
+
+
+def require_between(x: Tensor, least: int, most: int, message: str, *sizes: int) -> None:
+    """For integers. An argument is validated as it is, which saves a dispatch."""
+    given = x.source if isinstance(x, Reshaped) else x
+    if isinstance(given, Input) and given.size != 0:
+        _checks[-1].append(Check(given, least, most, tuple(descriptions), message, sizes))
+    else:
+        require((x >= least) & (x <= most), message, *sizes)

@@ -60,17 +60,3 @@ fn round_to_odd_i{{ bits }}(x: i{{ bits }}) -> f32 {
 }
 
 {% endfor %}
-// The first 12 bits: the product of two such halves is exact.
-fn upper_half(x: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
-}
-
-// A GPU's quotient may be 2.5 units in the last place off, which moves a tie. The exact remainder corrects it.
-fn nearest_div_f32(a: f32, b: f32) -> f32 {
-    let guess = opaque_f32(a / b);
-    let q = vec2(upper_half(guess), guess - upper_half(guess));
-    let d = vec2(upper_half(b), b - upper_half(b));
-    let rest = opaque_f32(opaque_f32(opaque_f32(a - q.x * d.x) - q.x * d.y) - q.y * d.x) - q.y * d.y;
-    let exponents = (bitcast<vec3<u32>>(vec3(a, b, guess)) >> vec3(23u)) & vec3(0xffu);
-    return select(guess, guess + opaque_f32(rest / b), all(exponents > vec3(48u)) && all(exponents < vec3(252u)));
-}

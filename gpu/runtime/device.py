@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -46,13 +46,15 @@ class DeviceOptions:
     portable: bool = False  # WebGPU's default limits and the kernels shaped for GPUs, whatever the adapter
 
 
-@dataclass
+@dataclass(slots=True)
 class Activity:
     """What the device has done since this was last reset."""
 
     dispatches: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
-    cache: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by cache, and whether it was a hit
+    cache: defaultdict[tuple[str, bool], int] = field(
+        default_factory=lambda: defaultdict(int)
+    )  # by cache, and whether it was a hit
     kernels: list[KernelTime] | None = None  # a list asks for each dispatch to be timed
 
     def spend(self, **stages: float) -> None:
@@ -97,7 +99,8 @@ class Device:
         """By WGSL source, given how many buffers each reads and writes. Drivers compile several at once."""
         found = {source: self._pipelines[source] for source in layouts if source in self._pipelines}
         missing = {source: self.layout(*counts) for source, counts in layouts.items() if source not in found}
-        self.activity.cache.update({("pipeline", True): len(found), ("pipeline", False): len(missing)})
+        self.activity.cache["pipeline", True] += len(found)
+        self.activity.cache["pipeline", False] += len(missing)
         if missing:
             with ThreadPoolExecutor(os.cpu_count()) as threads:
                 for source, pipeline in zip(

@@ -82,8 +82,7 @@ class Call(Generic[Note]):
         if self.plan:
             known |= self.plan.run(known)
         for check in self.trace.checks:
-            if not on_host(known[check.passed]).all():
-                raise check.error(self.bindings)
+            check.verify(on_host(known[check.tensor]), self.bindings)
         known |= self.known
         return [known[tensor].reshape(shape) for tensor, shape in self.results]
 
@@ -127,7 +126,9 @@ class Function(Generic[Note]):
     def _trace(self, device: Device, signature: Signature) -> Trace[Note]:
         with recording_guards() as guards, recording_checks() as checks:
             traced = self._body(signature.inputs)
-            trace = Trace(signature, guards, checks, traced, {check.passed: True for check in checks})
+            trace = Trace(
+                signature, guards, checks, traced, {c.tensor: True for c in checks if not isinstance(c.tensor, Input)}
+            )
             for number, output in enumerate(traced.outputs):
                 tensor = _unshaped(output)
                 check_size(tensor, device.target)

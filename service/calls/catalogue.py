@@ -1,6 +1,6 @@
 """The operators that can be called by name."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import onnx
@@ -17,6 +17,7 @@ def _by_name() -> dict[str, list[Schema]]:
     return {name.lower(): listed for listed in every for name in (listed[0].name, listed[0].full_name)}
 
 
+@lru_cache(1024)
 def find_operator(name: str, opset: int | None = None) -> tuple[Schema, int]:
     listed = _by_name().get(name.lower())
     if listed is None:

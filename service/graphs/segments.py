@@ -78,8 +78,8 @@ class Segment:
 
     def _arguments(self, values: Mapping[str, Datum]) -> dict[str, Value]:
         """Constant strings are among them, as their ranks depend on the other strings."""
-        found = {name: values[name] for name in sorted(values.keys() & self._needed.keys())}
-        return self._strings | {name: x for name, x in found.items() if x is not None and not isinstance(x, list)}
+        found = ((name, values[name]) for name in sorted(values.keys() & self._needed.keys()))
+        return self._strings | {name: x for name, x in found if x is not None and not isinstance(x, list)}
 
     def _trace(self, names: tuple[str, ...], inputs: list[Tensor]) -> Traced[Ending]:
         graph, end = self.graph, self.start

@@ -2,7 +2,7 @@
 
 from gpu.dtypes import INDEX
 from gpu.errors import Invalid
-from gpu.lazy.checks import require
+from gpu.lazy.checks import require_between
 from gpu.lazy.expr import Expr
 from gpu.lazy.tensor import Constant, Tensor, elementwise, tabulate
 from gpu.lazy.views import replaced, strided
@@ -14,7 +14,7 @@ def checked_indices(indices: Tensor, extent: int) -> Tensor:
     """As positions from 0, failing the run if one lies outside `extent`."""
     message = "an index is out of range for an axis of size {}"
     if not isinstance(indices, Constant):
-        require((indices >= -extent) & (indices < extent), message, extent)
+        require_between(indices, -extent, extent - 1, message, extent)
     elif indices.size and not -extent <= int(indices.array.min()) <= int(indices.array.max()) < extent:
         raise Invalid(message.format(extent), code="out_of_range")
 

@@ -1,6 +1,6 @@
 """Linear quantisation: per tensor, per axis and in blocks."""
 
-from gpu.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType
+from gpu.dtypes import FLOAT32, INT32, UINT8, DType
 from gpu.errors import Invalid
 from gpu.lazy.reductions import reduce
 from gpu.lazy.sizes import ceil_div
@@ -24,11 +24,6 @@ def spread(name: str, values: Tensor, x: Tensor, axis: int, block_size: int = 0)
         return along(values, axis, x.rank)
     expect_shape(name, values, replaced(x.shape, axis, ceil_div(x.shape[axis], block_size)))
     return tabulate(x.shape, lambda *at: values[replaced(at, axis, at[axis] // block_size)])
-
-
-def quotient(a: Tensor, b: Tensor | float) -> Tensor:
-    """Correctly rounded, so that ties fall the same way on every GPU."""
-    return a / b
 
 
 def quantized(steps: Tensor, zero_point: Tensor | None, dtype: DType, *, saturate: bool = True) -> Tensor:
@@ -69,7 +64,7 @@ def quantize_linear(
     if not working.is_float:
         raise Invalid(f"precision is {working}, but must be a float type", code="dtype_mismatch")
     x, scale = x.cast(working).widened(), spread("y_scale", scale, x, axis, block_size).cast(working).widened()
-    steps = x / scale if working is FLOAT64 else quotient(x, scale).cast(working).widened()
+    steps = (x / scale).cast(working).widened()
     return quantized(steps, zero_point, dtype, saturate=saturate)
 
 
@@ -96,6 +91,6 @@ def dequantize_linear(
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = reduce(x, "min", range(x.rank)).minimum(0), reduce(x, "max", range(x.rank)).maximum(0)
-    scale = high.equals(low).where(1, quotient(high - low, 255))
-    zero_point = quantized(quotient(-low, scale), None, UINT8)
-    return quantized(quotient(x, scale), zero_point, UINT8), scale.reshape(()), zero_point.reshape(())
+    scale = high.equals(low).where(1, (high - low) / 255)
+    zero_point = quantized(-low / scale, None, UINT8)
+    return quantized(x / scale, zero_point, UINT8), scale.reshape(()), zero_point.reshape(())

@@ -8,7 +8,7 @@ from service.operators.axes import expect_rank, expect_shape
 from service.operators.convolution import conv, with_bias
 from service.operators.microsoft_schemas import MICROSOFT
 from service.operators.products import matrix_product
-from service.operators.quantization import dynamic_quantize_linear, quantized, quotient, spread
+from service.operators.quantization import dynamic_quantize_linear, quantized, spread
 from service.operators.registry import operator
 from service.operators.windows import AutoPad
 
@@ -58,7 +58,7 @@ def _product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Te
 
 
 def _requantized(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
-    steps = sums.cast(FLOAT32) * quotient(scale, _single("y_scale", y_scale).widened())
+    steps = sums.cast(FLOAT32) * (scale / _single("y_scale", y_scale).widened())
     return quantized(steps, _single("y_zero_point", y_zero), y_zero.dtype)
 
 

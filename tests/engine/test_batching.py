@@ -10,8 +10,10 @@ from service.pool.jobs import Job
 from tests.engine.test_plans import encoder, tokens
 from tests.harness import as_model, assert_same, onnx_runtime
 
-CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] back = {-1}, int64[1] far = {-99}, int64 first = {0},
-    int64 step = {1}, int64[2] column = {-1, 1}, int64[2] wide = {-1, 4}, int64[2] tall = {4, -1}, float half = {0.5}>"""
+CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] back = {-1}, int64[1] far = {-99},
+    int64 first = {0},
+    int64 step = {1}, int64[2] column = {-1, 1}, int64[2] wide = {-1, 4}, int64[2] tall = {4, -1},
+    float half = {0.5}>"""
 
 
 @pytest.fixture(scope="module")
