@@ -10,5 +10,5 @@ from service.graphs.schemas import Schema
 
 @cache
 def example_for(schema: Schema) -> dict[str, Any] | None:
-    file = files("fixtures") / f"{schema.full_name.removeprefix('ai.onnx.')}.json"
+    file = files("fixtures") / f"{schema.full_name if schema.domain else schema.name}.json"
     return json.loads(file.read_bytes())["cases"][0] if file.is_file() else None

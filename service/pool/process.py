@@ -14,7 +14,7 @@ from gpu.errors import Unavailable
 from service.pool.channel import HEADER, Arena, remaining_bytes
 
 WATCH_SECONDS = 0.25
-FROZEN_AFTER = 8  # looks in a row that find neither a pulse nor any use of the CPU
+FROZEN_AFTER = 6  # looks in a row that find neither a pulse nor any use of the CPU
 
 
 class WorkerProcess:
