@@ -61,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
 
     conformance = commands.add_parser("conformance", help="run ONNX's test suite here; exits with 1 if a test fails")
     conformance.add_argument("--match", type=_pattern, default="", metavar="REGEX", help="only tests with such names")
-    conformance.add_argument("--json", action="store_true", help="print the results as JSON, by operator too")
+    conformance.add_argument(
+        "--format", choices=["text", "json", "markdown"], default="text", help="the last two count by operator"
+    )
     _add_settings(conformance, ["require_gpu", "portable"])
 
     for name, purpose in {
@@ -91,7 +93,7 @@ async def _run(arguments: argparse.Namespace, settings: Settings) -> bool:
     if arguments.command == "conformance":
         from api.commands.conformance import conformance
 
-        return await conformance(settings, arguments.match, as_json=arguments.json)
+        return await conformance(settings, arguments.match, arguments.format)
     if arguments.command in ("profile", "tune"):
         from api.commands import measure
 

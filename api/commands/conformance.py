@@ -3,9 +3,8 @@
 import json
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,8 @@ from api.settings import Settings
 from api.tensors.checking import excess
 from gpu import dtypes
 from gpu.errors import Error
-from service.graphs.schemas import OUT_OF_SCOPE
+from service.calls.catalogue import supported_operators
+from service.graphs.schemas import OUT_OF_SCOPE, versions
 from service.models import Models, source_of
 from service.pool.pool import Pool
 from service.types import HostValue
@@ -109,35 +109,53 @@ async def _failure(pool: Pool, models: Models, test: Test) -> str | None:
     return test.mismatch(outcome.answer, test.outputs)
 
 
-async def conformance(settings: Settings, pattern: re.Pattern[str], *, as_json: bool) -> bool:
+@dataclass
+class Report:
+    device: str
+    onnx: str = onnx.__version__
+    passed: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+    operators: dict[str, dict[str, int]] = field(default_factory=dict)  # of the tests that use each
+
+    def add(self, test: Test, failure: str | None) -> None:
+        self.passed += failure is None
+        self.failures |= {test.name: failure} if failure else {}
+        for operator in test.operators:
+            counts = self.operators.setdefault(operator, {"passed": 0, "tests": 0})
+            counts["passed"] += failure is None
+            counts["tests"] += 1
+
+    def text(self) -> str:
+        lines = [f"{name}: {failure}" for name, failure in self.failures.items()]
+        return "\n".join([*lines, f"{self.passed} passed, {len(self.failures)} failed"])
+
+    def json(self) -> str:
+        return json.dumps(asdict(self), indent=2)
+
+    def markdown(self) -> str:
+        lines = [
+            "# Operator table\n",
+            f"Written by `shaderserve conformance --format markdown` with onnx {self.onnx} on {self.device}.",
+            "A test counts for each operator that it uses; a dash means that ONNX has none.\n",
+            *(f"    {line}" for line in self.text().splitlines()),
+            "\n| Operator | Versions | ONNX's tests passed |\n| --- | --- | --- |",
+        ]
+        for schema, _ in supported_operators():
+            counts = self.operators.get(schema.name) if schema.domain != "com.microsoft" else None
+            since = ", ".join(str(version.since) for version in versions()[schema.domain, schema.name])
+            tested = "{passed} of {tests}".format_map(counts) if counts else "-"
+            lines.append(f"| {schema.full_name if schema.domain else schema.name} | {since} | {tested} |")
+        return "\n".join(lines)
+
+
+async def conformance(settings: Settings, pattern: re.Pattern[str], form: str) -> bool:
     console = Console(stderr=True)
     with console.status("Building ONNX's tests"):
         tests = [test for test in _tests() if pattern.search(test.name)]
-    failures: dict[str, str] = {}
-    operators: dict[str, dict[str, int]] = defaultdict(lambda: {"passed": 0, "tests": 0})
     async with Pool(settings.pool) as pool:
         models, info = Models(pool), pool.devices[0].info
-        device = f"{info.name}, {info.driver}" if info else ""
-        for test in track(tests, device, console=console):
-            if failure := await _failure(pool, models, test):
-                failures[test.name] = failure
-            for operator in test.operators:
-                operators[operator]["passed"] += failure is None
-                operators[operator]["tests"] += 1
-    passed = len(tests) - len(failures)
-    if as_json:
-        report = {
-            "device": device,
-            "onnx": onnx.__version__,
-            "passed": passed,
-            "failures": failures,
-            "operators": operators,
-        }
-        print(json.dumps(report, indent=2))
-    else:
-        print(
-            *(f"{name}: {failure}" for name, failure in failures.items()),
-            f"{passed} passed, {len(failures)} failed",
-            sep="\n",
-        )
-    return passed > 0 and not failures
+        report = Report(f"{info.name}, {info.driver}" if info else "")
+        for test in track(tests, report.device, console=console):
+            report.add(test, await _failure(pool, models, test))
+    print({"text": report.text, "json": report.json, "markdown": report.markdown}[form]())
+    return report.passed > 0 and not report.failures

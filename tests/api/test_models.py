@@ -163,3 +163,9 @@ def test_check_reports_on_each_model(tmp_path):
     assert finished.returncode == 1
     assert "good.onnx: supported" in finished.stdout
     assert "outside the model's folder" in finished.stdout
+
+
+def test_conformance_reports_by_operator():
+    finished = shaderserve("conformance", "--match", "^test_(abs|bernoulli|sequence_model1)$", "--format", "markdown")
+    assert finished.returncode == 0, finished.stderr
+    assert {"    3 passed, 0 failed", "| Abs | 1, 6, 13 | 1 of 1 |"} <= set(finished.stdout.splitlines())
