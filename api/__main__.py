@@ -1,3 +1,21 @@
-from api.cli import main
+"""The entry point. A worker takes as long to import its libraries as the server does, so they do it side by side."""
 
-main()
+import sys
+
+from service.pool import launching
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        launching.ahead.append(launching.Launched())
+    try:
+        from api import cli
+
+        cli.main()
+    finally:
+        for unused in launching.ahead:
+            unused.close()
+
+
+if __name__ == "__main__":
+    main()

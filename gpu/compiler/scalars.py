@@ -35,6 +35,7 @@ BUILT_IN = {
     "round": "round({})",
     "sqrt": "sqrt({})",
 }
+_EXACT = {"where", "min", "max", "abs", "neg", "floor", "ceil", "trunc", "round"}
 _WRAPPING = {"add", "sub", "mul", "div", "neg", "abs", "not", "pow", "shift_left"}
 
 
@@ -70,6 +71,8 @@ def operation(expr: Expr, operands: Sequence[str]) -> str:
         operands = [f"opaque_{dtype.wgsl}({operands[0]})", *operands[1:]]
         operands[1] = f"opaque_{dtype.wgsl}({operands[1]})" if expr.args[0] is not expr.args[1] else operands[1]
     text = call(expr.op, source, *operands)
+    if dtype.is_float and dtype.bits < 32 and expr.op not in _EXACT:
+        return decode(encode(text, dtype), dtype)  # so that a result does not depend on what was fused
     return _wrapped(text, dtype) if expr.op in _WRAPPING else text
 
 

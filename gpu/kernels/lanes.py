@@ -17,9 +17,12 @@ class Axes:
         self.variables = [axis for axis in variables if axis is not ZERO]
         self.extents = [axis.detail[1] for axis in self.variables]
         self.count: int = math.prod(self.extents)
+        self._points: dict[Expr, dict[Expr, Expr]] = {}
 
     def at(self, index: Expr) -> dict[Expr, Expr]:
-        return dict(zip(self.variables, unflatten(index, self.extents), strict=True))
+        if index not in self._points:
+            self._points[index] = dict(zip(self.variables, unflatten(index, self.extents), strict=True))
+        return self._points[index]
 
     def lanes(self, quad: Expr) -> list[Point]:
         indices = (quad * LANES + lane for lane in range(LANES))

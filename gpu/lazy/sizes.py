@@ -235,7 +235,7 @@ def parameter(value: int) -> int:
 
 
 def always_equal(left: int, right: int) -> bool:
-    if isinstance(left, Size) or isinstance(right, Size):
+    if type(left) is Size or type(right) is Size:
         return _terms(left) == _terms(right)
     return left == right
 

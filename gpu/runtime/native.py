@@ -4,6 +4,8 @@ wgpu-py checks arguments, builds a callback and wakes a polling thread for each 
 small kernel does. Only this module touches its private names; `pyproject.toml` pins the version.
 """
 
+import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -66,7 +68,10 @@ class Queue:
         self._awaited += 1
         lib.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._callback[0])
 
-    def wait(self) -> None:
+    def wait(self, spin_until: float = 0) -> None:
+        """It does not sleep before `spin_until` on `time.perf_counter`: waking takes as long as a small kernel."""
+        while time.perf_counter() < spin_until and not lib.wgpuDevicePoll(self._device, False, ffi.NULL):
+            os.sched_yield()
         lib.wgpuDevicePoll(self._device, True, ffi.NULL)
         while len(self._statuses) < self._awaited:
             lib.wgpuDevicePoll(self._device, True, ffi.NULL)

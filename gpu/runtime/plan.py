@@ -1,6 +1,7 @@
 """A program at definite sizes: a flat list of dispatches over assigned buffers, replayed with one submit."""
 
 import itertools
+import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from gpu.runtime.native import READ, WRITE, DeviceLost
 from gpu.runtime.profiling import KernelTime, Stopwatch
 
 GRID_WIDTH = 65535
+SPIN_SECONDS = 300e-6
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Plan:
         self._copies_out = [(self.buffers[s].raw, b.raw, scratch[s]) for s, b in self.downloads.items() if s in scratch]
         self.dispatches = self._dispatches(bindings)
         self._encoded: object = None
-        self._has_run = False
+        self._last_seconds = math.inf
 
     def _staging(self, storages: Sequence[Storage], usage: int) -> dict[Storage, Buffer]:
         usage |= STORAGE if self.device.shares_memory else 0
@@ -134,10 +136,10 @@ class Plan:
             for staging in self.downloads.values():
                 queue.map(staging.raw, READ)
             # The next run's commands are encoded while the device is busy, once there is likely to be a next run.
-            self._encoded = self._encode(buffers) if self._has_run and not self.resident else None
-            self._has_run = True
-            queue.wait()
+            self._encoded = self._encode(buffers) if self._last_seconds < math.inf and not self.resident else None
+            queue.wait(uploaded + SPIN_SECONDS if self._last_seconds < SPIN_SECONDS else 0)
             computed = time.perf_counter()
+            self._last_seconds = computed - uploaded
             results = {tensor: self._result(tensor, buffers) for tensor in self.shapes}
         except Exception as error:
             raise DeviceLost("a run broke off, and left shared buffers in an unknown state") from error

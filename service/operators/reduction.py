@@ -78,12 +78,16 @@ _arg_extreme("ArgMin", "min")
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
-    powers = (x - reduce(x, "max", [axis])).exp()
-    return powers * (1 / total(powers, [axis]))
+    """In the wide dtype. The powers and their sum are rounded to `x`'s, as in ONNX's definition, short of overflow."""
+    powers = (x.widened() - reduce(x.widened(), "max", [axis])).exp().cast(x.dtype).widened()
+    exact = total(powers, [axis])
+    rounded = exact.cast(x.dtype).widened()
+    return powers * (1 / rounded.call("is_inf").where(exact, rounded))
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     """The largest term is 1. Leaving it out of the sum keeps the others from being rounded away."""
+    x = x.widened()
     shifted = x - reduce(x, "max", [axis])
     is_peak = shifted.equals(0)
     rest = total(is_peak.where(0, shifted.exp()), [axis]) + (total(is_peak.cast(x.dtype), [axis]) - 1)
@@ -102,8 +106,8 @@ def _along_axis(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
         if x.size == 0:
             return x
         if opset < 13 and math.prod(x.shape[axis + 1 :]) != 1:
-            return function(flatten(x.widened(), axis=axis), 1).cast(x.dtype).reshape(x.shape)
-        return function(x.widened(), axis).cast(x.dtype)
+            return function(flatten(x, axis=axis), 1).cast(x.dtype).reshape(x.shape)
+        return function(x, axis).cast(x.dtype)
 
 
 _along_axis("Softmax", softmax)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -144,7 +145,10 @@ class Pool:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _open_device(self, worker: WorkerProcess, index: int) -> list[AdapterInfo]:
-        opening = worker.ask((index, self.options.device, self.options.model_cache_bytes, self.options.padded_models))
+        options = self.options
+        opening = worker.ask(
+            (dict(os.environ), index, options.device, options.model_cache_bytes, options.padded_models)
+        )
         try:
             found: list[AdapterInfo] | Error = await asyncio.wait_for(opening, START_SECONDS)
         except TimeoutError as error:

@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import os
-import socket
-import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import psutil
 
 from gpu.errors import Unavailable
-from service.pool.channel import HEADER, Arena, remaining_bytes
+from service.pool.channel import HEADER, remaining_bytes
+from service.pool.launching import launch
 
 WATCH_SECONDS = 0.25
 FROZEN_AFTER = 6  # looks in a row that find neither a pulse nor any use of the CPU
@@ -21,36 +19,25 @@ class WorkerProcess:
     """An async context: the process is gone when it ends."""
 
     async def __aenter__(self) -> Self:
-        self._requests, self._replies = Arena(), Arena()
-        ours, theirs = socket.socketpair()
-        shared = [theirs.fileno(), self._requests.descriptor, self._replies.descriptor]
-        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-        with theirs:
-            self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "service.pool.worker", *map(str, shared)),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=sys.stderr.fileno(),
-                pass_fds=shared,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the server, which first lets jobs finish
-            )
+        self._launched = launched = launch()
+        self._process, self._requests, self._replies = launched.process, launched.requests, launched.replies
         self.pid = self._process.pid
-        self._reader, self._writer = await asyncio.open_connection(sock=ours)
+        waiter = ThreadPoolExecutor(1)  # of its own, since it is taken for as long as the process lives
+        self._ended = asyncio.wrap_future(waiter.submit(self._process.wait))
+        waiter.shutdown(wait=False)
+        self._reader, self._writer = await asyncio.open_connection(sock=launched.connection.dup())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.kill()
         self._writer.close()
-        self._requests.close()
-        self._replies.close()
-        assert self._process.stdin
-        self._process.stdin.close()
-        await self._process.wait()
+        try:
+            await self._ended
+        finally:
+            self._launched.close()
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
+        self._process.kill()
 
     def interrupt(self) -> None:
         self._requests.signal = 1
@@ -70,13 +57,12 @@ class WorkerProcess:
         unchanged = 0
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(self.pid)
-            while self._process.returncode is None:
+            while not self._ended.done():
                 signs = self._replies.signal, process.cpu_times()
                 last, unchanged = signs, unchanged + 1 if signs == last else 0
                 if unchanged >= FROZEN_AFTER:
                     return lost_worker("stopped responding")
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._process.wait(), WATCH_SECONDS)
+                await asyncio.wait([self._ended], timeout=WATCH_SECONDS)
         return lost_worker("died")
 
 

@@ -28,7 +28,6 @@ def _keep_pulse(replies: Arena) -> None:
 
 
 def main() -> None:
-    configure_logs()
     sys.setrecursionlimit(RECURSION_LIMIT)
     connection, requests, replies = (
         socket.socket(fileno=int(sys.argv[1])),
@@ -41,7 +40,9 @@ def main() -> None:
         requests.unpack(header, incoming.read(remaining_bytes(header)), copy=False)
         for header in iter(lambda: incoming.read(HEADER.size), b"")
     )
-    index, options, *engine_options = next(messages)
+    environment, index, options, *engine_options = next(messages)
+    os.environ.update(environment)  # it has the limits and the log format, which may have been set after the launch
+    configure_logs()
     try:
         engine = Engine(Device(index, options), *engine_options)
     except Error as error:

@@ -111,3 +111,9 @@ def test_an_index_computed_on_the_gpu_is_checked(server):
     assert_same(server.model(model, {"x": np.float32([9, 2, 3])}), [np.float32([2])])
     with pytest.raises(Refused, match=r"422 node 'pick' .*size 4"):
         server.model(model, {"x": np.float32([1, 2, 3, 9])})
+
+
+def test_fused_half_precision_rounds_after_each_operator(server):
+    model = "g (float16[2] a, float16[2] b) => (y) { total = Add(a, b)  y = Sub(total, b) }"
+    a, b = np.float16([1, 60000]), np.float16([4096, 60000])
+    assert_same(server.model(model, {"a": a, "b": b}), [np.float16([0, np.inf])], 0, 0)
