@@ -15,6 +15,7 @@ from benchmarks.operators import SIZES, operator_models
 from benchmarks.runners import Feeds, Ours, captured_peer, device, disagreement, median_seconds, peer
 
 MODELS = ["resnet50", "mobilenetv2", "minilm", "bert-base", "vit"]
+LIGHT_MODELS = ["mobilenetv2", "minilm"]  # at batch 32, the others take the peer minutes on a software adapter
 AGREEMENT = 1e-3
 DECODING_STEPS = 20
 
@@ -61,8 +62,9 @@ def with_mean(name: str, rows: Iterator[Row], least: float) -> Iterator[Row]:
 
 
 def models(selected: Selected) -> Iterator[Row]:
-    batches = (1, 4) if device().info.software else (1, 32)
-    cases = [(f"model {name}, batch {batch}", name, batch) for name in MODELS for batch in batches]
+    batched = LIGHT_MODELS if device().info.software else MODELS
+    sizes = [*((name, 1) for name in MODELS), *((name, 32) for name in batched)]
+    cases = [(f"model {name}, batch {batch}", name, batch) for name, batch in sizes]
     rows = (beside_peer(work, model_file(n), sample_inputs(n, batch), 2) for work, n, batch in cases if selected(work))
     return with_mean("models", rows, 3)
 
@@ -79,7 +81,7 @@ def operators(selected: Selected) -> Iterator[Row]:
 
 def narrow_models(selected: Selected) -> Iterator[Row]:
     """Their results are checked by the slow tests, against ONNX Runtime's CPU provider."""
-    for name in ("minilm-fp16", "minilm-int8", "resnet50-fp16"):
+    for name in ("minilm-fp16", "minilm-int8"):
         if selected(work := f"narrow {name}, batch 1"):
             runs = [partial(Ours(model_file(n)), sample_inputs(n, 1)) for n in (name, name.partition("-")[0])]
             for run in runs:

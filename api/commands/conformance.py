@@ -25,6 +25,13 @@ from service.types import HostValue
 
 RANDOM = {"Bernoulli", "RandomUniformLike"}  # ONNX defines no generator, so only shapes and dtypes can be compared
 FOURIER = {"DFT", "STFT"}
+# These say nothing about a driver. They run, but a failure is listed apart, with its reason.
+DISPUTED = {
+    r"logsoftmax_small_log_probability.*_expanded": "the graph computes log(1 + tiny), which is 0 in its own dtype",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it divides by taps that lie beyond both the input and its padding"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -115,11 +122,15 @@ class Report:
     onnx: str = onnx.__version__
     passed: int = 0
     failures: dict[str, str] = field(default_factory=dict)
+    disputed: dict[str, list[str]] = field(default_factory=dict)
     operators: dict[str, dict[str, int]] = field(default_factory=dict)  # of the tests that use each
 
     def add(self, test: Test, failure: str | None) -> None:
         self.passed += failure is None
-        self.failures |= {test.name: failure} if failure else {}
+        if failure and (reason := next((why for name, why in DISPUTED.items() if re.search(name, test.name)), None)):
+            self.disputed.setdefault(reason, []).append(test.name)
+        elif failure:
+            self.failures[test.name] = failure
         for operator in test.operators:
             counts = self.operators.setdefault(operator, {"passed": 0, "tests": 0})
             counts["passed"] += failure is None
@@ -127,7 +138,9 @@ class Report:
 
     def text(self) -> str:
         lines = [f"{name}: {failure}" for name, failure in self.failures.items()]
-        return "\n".join([*lines, f"{self.passed} passed, {len(self.failures)} failed"])
+        lines += [f"{len(names)} not passed, such as {names[0]}: {why}" for why, names in self.disputed.items()]
+        disputed = sum(map(len, self.disputed.values()))
+        return "\n".join([*lines, f"{self.passed} passed, {len(self.failures)} failed, {disputed} disputed"])
 
     def json(self) -> str:
         return json.dumps(asdict(self), indent=2)

@@ -11,6 +11,7 @@ import uvicorn
 
 from api.app import App
 from api.context import open_context
+from api.protocol import Protocol
 from api.settings import Settings
 from api.traces import exported_traces
 from api.v2.serving import serving_grpc
@@ -38,6 +39,7 @@ async def _answer_requests(app: App, listener: socket.socket, settings: Settings
     """On a signal it stops listening, and returns once the requests that it has taken are answered."""
     config = uvicorn.Config(
         app,
+        http=Protocol,
         log_config=None,
         log_level="warning",
         access_log=False,

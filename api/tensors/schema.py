@@ -81,7 +81,7 @@ KINDS: dict[str, type[Strict]] = {
 
 
 def _kind_of(data: Any) -> Any:
-    return f"<{data.get('kind')}>" if isinstance(data, dict) else "<bare>"
+    return f"<{data.get('kind')}>" if type(data) is dict else "<bare>"
 
 
 Data = Annotated[

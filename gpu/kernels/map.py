@@ -15,6 +15,7 @@ THREADS = 256
 WINDOW_LOADS = range(9, 25)  # for one element; with more, a block of them would not fit in registers
 MANY_WINDOWS = 16384
 PATCH = 4, 8  # threads down and across that transpose neighbouring blocks, so that both sides use whole cache lines
+CPU_PATCH = 16, 4
 
 
 def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kernel:
@@ -28,7 +29,7 @@ def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kerne
     if group.has_loop or not axes.variables:
         item = variable("item", axes.count)
         stores = [[(axes.at(item), TRUE)]]
-    elif block := _block_shape(axes, value):
+    elif block := _block_shape(axes, value, CPU_PATCH if target.cpu_lanes else PATCH):
         (item, stores), owns_padding = _blocks(axes, *block), False  # what follows a row may be the next row
     else:
         item = variable("item", ceil_div(axes.count, LANES))
@@ -44,16 +45,16 @@ def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kerne
     )
 
 
-def _block_shape(axes: Axes, value: Expr) -> tuple[Expr, tuple[int, int]] | None:
+def _block_shape(axes: Axes, value: Expr, patch: tuple[int, int]) -> tuple[Expr, tuple[int, int]] | None:
     """For a large transpose, the operand's contiguous axis; for a window, an axis along which windows overlap."""
     *others, last = axes.variables
     if sum(part.op == "load" for part in walk(value)) in WINDOW_LOADS:
         is_large = others and min(typical(others[-1].detail[1]), typical(last.detail[1])) >= LANES
         return (others[-1], (1, 1)) if is_large and typical(axes.count) >= MANY_WINDOWS else None
-    if typical(last.detail[1]) < LANES * PATCH[1] or is_contiguous(value, [last]):
+    if typical(last.detail[1]) < LANES * patch[1] or is_contiguous(value, [last]):
         return None
-    long = (axis for axis in others if typical(axis.detail[1]) >= LANES * PATCH[0])
-    return next(((axis, PATCH) for axis in long if is_contiguous(value, [axis])), None)
+    long = (axis for axis in others if typical(axis.detail[1]) >= LANES * patch[0])
+    return next(((axis, patch) for axis in long if is_contiguous(value, [axis])), None)
 
 
 def _blocks(axes: Axes, second: Expr, patch: tuple[int, int]) -> tuple[Expr, list[list[Point]]]:

@@ -168,4 +168,4 @@ def test_check_reports_on_each_model(tmp_path):
 def test_conformance_reports_by_operator():
     finished = shaderserve("conformance", "--match", "^test_(abs|bernoulli|sequence_model1)$", "--format", "markdown")
     assert finished.returncode == 0, finished.stderr
-    assert {"    3 passed, 0 failed", "| Abs | 1, 6, 13 | 1 of 1 |"} <= set(finished.stdout.splitlines())
+    assert {"    3 passed, 0 failed, 0 disputed", "| Abs | 1, 6, 13 | 1 of 1 |"} <= set(finished.stdout.splitlines())

@@ -74,11 +74,11 @@ def test_narrow_and_wide_elements_through_each_kind_of_store(either_server, rand
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((3, 67, 45), np.float32), ((2, 64, 36), np.float32), ((1, 37, 19), np.uint8)]
+    ("shape", "dtype"), [((3, 67, 75), np.float32), ((2, 64, 68), np.float32), ((1, 37, 67), np.uint8)]
 )
-def test_transposes_in_blocks(server, random, shape, dtype):
+def test_transposes_in_blocks(either_server, random, shape, dtype):
     x = random.integers(0, 256, shape).astype(dtype)
-    assert_same(server.op("Transpose", x, perm=[0, 2, 1]), x.transpose(0, 2, 1), 0, 0)
+    assert_same(either_server.op("Transpose", x, perm=[0, 2, 1]), x.transpose(0, 2, 1), 0, 0)
 
 
 def test_more_workgroups_than_one_axis_holds(portable_server):
