@@ -1,11 +1,14 @@
 """The part of a reply that operators and models share."""
 
 from collections.abc import Mapping
-from typing import Any, cast, get_args
+from dataclasses import replace
+from typing import Any, get_args
 
 import numpy as np
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 
+from api.explaining import described
 from api.schemas import Checked
 from api.tensors.checking import check
 from api.tensors.decoding import Decoder
@@ -16,26 +19,45 @@ from service.pool.jobs import Job, Outcome
 from service.pool.pool import Pool
 from service.types import HostValue
 
-ENCODING_PARAMETER = {"parameters": [{"name": "encoding", "in": "query", "schema": {"enum": get_args(Encoding)}}]}
-_USUAL_QUERIES = {b"": "values", b"encoding=base64": "base64"}
+QUERY_PARAMETERS = {
+    "parameters": [
+        {"name": "encoding", "in": "query", "schema": {"enum": get_args(Encoding)}},
+        {"name": "explain", "in": "query", "schema": {"type": "boolean"}, "description": "List the kernels that ran"},
+    ]
+}
 
 
-def encoding_of(request: Request) -> Encoding:
-    encoding = _USUAL_QUERIES.get(request.scope["query_string"]) or request.query_params.get("encoding", "values")
-    if encoding not in ("values", "base64"):
-        raise Invalid(f"encoding is {encoding!r}, not values or base64", code="invalid_request", path="query.encoding")
-    return cast(Encoding, encoding)
+class Query(BaseModel, frozen=True):
+    """How the reply is wanted."""
+
+    encoding: Encoding = "values"
+    explain: bool = False
 
 
-async def run_job(pool: Pool, job: Job) -> tuple[list[HostValue], dict[str, Any]]:
+_USUAL_QUERIES = {b"": Query(), b"encoding=base64": Query(encoding="base64")}
+
+
+def query_of(request: Request) -> Query:
+    try:
+        return _USUAL_QUERIES.get(request.scope["query_string"]) or Query.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = f"query.{problem['loc'][0]}"
+        raise Invalid(f"{path}: {problem['msg']}", code="invalid_request", path=path) from error
+
+
+async def run_job(pool: Pool, job: Job, query: Query) -> tuple[list[HostValue], dict[str, Any]]:
     """Its results, and the reply's `run`."""
-    outcome: Outcome = await pool.submit(job)
-    return outcome.answer, {
+    outcome: Outcome = await pool.submit(replace(job, explain=True) if query.explain else job)
+    run = {
         "device": outcome.device,
         "dispatches": outcome.activity.dispatches,
         "hostOps": outcome.host_operators,
         "milliseconds": round(outcome.seconds * 1000, 3),
     }
+    if outcome.activity.kernels is not None:
+        run["kernels"] = list(map(described, outcome.activity.kernels))
+    return outcome.answer, run
 
 
 def reported(results: Mapping[str, HostValue], asked: Checked, decoder: Decoder, encoding: Encoding) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Engine:
         self.device, self._models, self._padded = device, ModelCache(model_cache_bytes), padded_models
 
     def do(self, job: Job) -> Outcome:
-        started, self.device.activity = time.perf_counter(), Activity()
+        started, self.device.activity = time.perf_counter(), Activity(kernels=[] if job.explain else None)
         outcome = Outcome(activity=self.device.activity, device=self.device.info.name, name=job.name)
         try:
             model, was_held = self._models.get(job.model)
@@ -62,7 +62,7 @@ class Engine:
                 return list(map(self.do, jobs))
             alike: dict[Hashable, dict[int, Job]] = defaultdict(dict)
             for place, job in enumerate(jobs):
-                if key := likeness(graph, job.inputs or {}, pad=job.name in self._padded):
+                if not job.explain and (key := likeness(graph, job.inputs or {}, pad=job.name in self._padded)):
                     alike[key][place] = job
             for group in alike.values():
                 outcomes |= self._do_joined(graph, group)

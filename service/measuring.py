@@ -35,8 +35,6 @@ def made_up_inputs(graph: Graph, sizes: Mapping[str, int]) -> dict[str, Array]:
 
 def profile(device: Device, graph: Graph, inputs: Mapping[str, Array]) -> list[KernelTime]:
     """Each kernel at its quickest of a few runs, after one that compiles."""
-    if "timestamp-query" not in device.raw.features:
-        raise Unsupported("this adapter has no timestamp queries")
     Run(device).graph(graph, inputs, for_host=True)
     runs = []
     for _ in range(REPEATS):

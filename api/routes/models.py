@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from api.access import check_sent_models
 from api.bodies import documented, json_response, parse_json, read_body, read_form, sized, validated
 from api.context import context_of
-from api.replies import ENCODING_PARAMETER, encoding_of, reported, run_job, total_bytes
+from api.replies import QUERY_PARAMETERS, query_of, reported, run_job, total_bytes
 from api.schemas import ModelRun, SentModel
 from api.tensors.decoding import Decoder, declared_bytes, decode_base64
 from gpu.errors import Invalid
@@ -19,10 +19,10 @@ from service.types import ValueType
 router = APIRouter(tags=["models"])
 
 
-@router.post("/models/run", openapi_extra=documented(ModelRun) | ENCODING_PARAMETER)
+@router.post("/models/run", openapi_extra=documented(ModelRun) | QUERY_PARAMETERS)
 async def run_model(request: Request) -> Response:
     """Runs a named model, one that was sent before, or one sent along."""
-    context, encoding = context_of(request), encoding_of(request)
+    context, query = context_of(request), query_of(request)
     body = await read_body(request, context.settings.max_body)
     asked, source = await sized(len(body), _read_request, request, body)
     if isinstance(source, str):
@@ -31,9 +31,9 @@ async def run_model(request: Request) -> Response:
         check_sent_models(context.settings)
         model = await context.models.receive(source)
     job = await sized(len(body) + declared_bytes(asked.inputs), _job_for, model, asked, context.settings.max_tensor)
-    values, run = await run_job(context.pool, job)
+    values, run = await run_job(context.pool, job, query)
     results, checker = dict(zip(job.outputs, values, strict=True)), Decoder(context.settings.max_tensor)
-    report = await sized(total_bytes(values), reported, results, asked, checker, encoding)
+    report = await sized(total_bytes(values), reported, results, asked, checker, query.encoding)
     return json_response({"model": {"id": model.id}, **report, "run": run})
 
 

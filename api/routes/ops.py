@@ -12,10 +12,9 @@ from api.bodies import documented, json_response, parse_json, read_body, sized, 
 from api.context import Context, context_of
 from api.errors import error_body, status_of
 from api.examples import example_for
-from api.replies import ENCODING_PARAMETER, encoding_of, reported, run_job, total_bytes
+from api.replies import QUERY_PARAMETERS, Query, query_of, reported, run_job, total_bytes
 from api.schemas import Case, FixtureFile
 from api.tensors.decoding import Decoder, declared_bytes, dtype_at
-from api.tensors.encoding import Encoding
 from api.tensors.schema import Tensor
 from gpu.errors import Error, Invalid, TooLarge
 from service.calls.call import OperatorCall, narrowed
@@ -25,15 +24,15 @@ from service.pool.jobs import Job
 router = APIRouter(tags=["operators"])
 
 
-@router.post("/ops/{op}", openapi_extra=documented(Case, FixtureFile) | ENCODING_PARAMETER)
+@router.post("/ops/{op}", openapi_extra=documented(Case, FixtureFile) | QUERY_PARAMETERS)
 async def run_operator(op: str, request: Request) -> Response:
     """Runs one case, or every case of a fixture file."""
-    context, encoding = context_of(request), encoding_of(request)
+    context, query = context_of(request), query_of(request)
     body = await read_body(request, context.settings.max_body)
     document = await sized(len(body), parse_json, body)
     if "cases" in document:
-        return json_response(await run_file(context, op, validated(FixtureFile, document), encoding))
-    return json_response(await run_case(context, op, validated(Case, document), {}, encoding))
+        return json_response(await run_file(context, op, validated(FixtureFile, document), query))
+    return json_response(await run_case(context, op, validated(Case, document), {}, query))
 
 
 @router.get("/ops")
@@ -48,9 +47,7 @@ async def describe_operator(op: str) -> Response:
     return json_response(describe(schema, opset) | {"example": example_for(schema)})
 
 
-async def run_case(
-    context: Context, op: str, case: Case, arrays: Mapping[str, Any], encoding: Encoding
-) -> dict[str, Any]:
+async def run_case(context: Context, op: str, case: Case, arrays: Mapping[str, Any], query: Query) -> dict[str, Any]:
     schema, opset = find_operator(op, case.opset)
     _check_agreement(op, case.op)
     if twice := case.attrs.keys() & case.args.keys():
@@ -70,7 +67,7 @@ async def run_case(
         return OperatorCall(schema, opset, inputs, attributes, outputs).job(decoder.bare)
 
     job, names = await sized(declared_bytes(case.inputs) + declared_bytes(tensors), prepare)
-    values, run = await run_job(context.pool, job)
+    values, run = await run_job(context.pool, job, query)
     results = dict(zip(names, values, strict=True))
     for name, declared in case.declarations.items():
         if declared.dtype is not None:
@@ -78,18 +75,18 @@ async def run_case(
                 results[name], dtype_at(declared.dtype, f"outputs.{name}.dtype"), f"outputs.{name}"
             )
     checker = Decoder(context.settings.max_tensor, arrays)
-    report = await sized(total_bytes(values), reported, results, case, checker, encoding)
+    report = await sized(total_bytes(values), reported, results, case, checker, query.encoding)
     return {"op": schema.full_name, "opset": opset, **report, "run": run}
 
 
-async def run_file(context: Context, op: str, file: FixtureFile, encoding: Encoding) -> dict[str, Any]:
+async def run_file(context: Context, op: str, file: FixtureFile, query: Query) -> dict[str, Any]:
     find_operator(op)
     _check_agreement(op, file.op)
     tally, replies, size = Counter({"passed": 0, "shapeOnly": 0, "failed": 0}), [], 0
     for document in file.cases:
         name = document.get("name") if isinstance(document, dict) else None
         try:
-            reply = await run_case(context, op, validated(Case, document), file.fixture_arrays, encoding)
+            reply = await run_case(context, op, validated(Case, document), file.fixture_arrays, query)
         except Error as error:
             reply = error_body(error) | {"status": status_of(error)}
             await asyncio.sleep(0)  # a long run of refusals must not hold up other requests

@@ -19,7 +19,7 @@ from gpu.errors import DeadlineExceeded, Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
 from gpu.runtime.native import READ, Queue
-from gpu.runtime.profiling import KernelTime
+from gpu.runtime.profiling import MOST_TIMED, KernelTime
 from gpu.runtime.tuning import load_tiles
 
 MOST_PIPELINES = 2048
@@ -56,6 +56,10 @@ class Activity:
         default_factory=lambda: defaultdict(int)
     )  # by cache, and whether it was a hit
     kernels: list[KernelTime] | None = None  # a list asks for each dispatch to be timed
+
+    @property
+    def wants_times(self) -> bool:
+        return self.kernels is not None and len(self.kernels) < MOST_TIMED
 
     def spend(self, **stages: float) -> None:
         for stage, seconds in stages.items():

@@ -16,11 +16,11 @@ from gpu.compiler.storage import Storage
 from gpu.errors import TooLarge
 from gpu.lazy.sizes import Bindings, ceil_div, evaluate
 from gpu.lazy.tensor import Constant, Tensor
-from gpu.runtime.device import Device, DeviceArray, Value
+from gpu.runtime.device import Activity, Device, DeviceArray, Value
 from gpu.runtime.lifetimes import assign_slots, lifetimes
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, STORAGE, UNIFORM, UPLOAD, Buffer, round_up
 from gpu.runtime.native import READ, WRITE, DeviceLost
-from gpu.runtime.profiling import KernelTime, Stopwatch
+from gpu.runtime.profiling import MOST_TIMED, KernelTime, Stopwatch
 
 GRID_WIDTH = 65535
 SPIN_SECONDS = 300e-6
@@ -123,7 +123,7 @@ class Plan:
         buffers = self.buffers
         if self.resident:
             buffers = buffers | {storage: self._own_buffer(storage, inputs) for storage in self.resident}
-        stopwatch = None if activity.kernels is None else Stopwatch(device.raw)
+        stopwatch = Stopwatch(device.raw) if activity.wants_times and self.dispatches else None
         commands = self._encoded if self._encoded and not stopwatch else self._encode(buffers, stopwatch)
         try:
             started = time.perf_counter()
@@ -147,7 +147,7 @@ class Plan:
         activity.dispatches += len(self.dispatches)
         if stopwatch and activity.kernels is not None:
             seconds = [ticks * queue.tick_seconds for ticks in stopwatch.ticks()]
-            activity.kernels += map(Dispatch.timed, self.dispatches, seconds)
+            activity.kernels += map(Dispatch.timed, self.dispatches, seconds[: MOST_TIMED - len(activity.kernels)])
         return results
 
     def _own_buffer(self, storage: Storage, inputs: Mapping[Tensor, Value]) -> Buffer:
@@ -172,7 +172,10 @@ def constant_buffer(device: Device, tensor: Tensor) -> Buffer:
 
 def _computed_once(device: Device, tensor: Tensor) -> Buffer:
     plan = Plan(device, compile_program([tensor], device.target, hoist_constants=False), {}, [tensor], [tensor])
-    result = plan.run({})[tensor]
+    activity, device.activity = device.activity, Activity()  # loading weights is no part of a run
+    try:
+        result = plan.run({})[tensor]
+    finally:
+        device.activity = activity
     assert isinstance(result, DeviceArray)
-    device.activity.dispatches -= len(plan.dispatches)  # loading weights is no part of a run
     return result.buffer

@@ -6,8 +6,10 @@ import numpy as np
 import wgpu
 
 from gpu.compiler.tiles import Problem
+from gpu.errors import Unsupported
 
 MOST_QUERIES = 4096  # in one set
+MOST_TIMED = 5000  # dispatches of one run; a long loop has far more
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class KernelTime:
 
 class Stopwatch:
     def __init__(self, device: wgpu.GPUDevice) -> None:
+        if "timestamp-query" not in device.features:
+            raise Unsupported("this adapter has no timestamp queries, so it cannot time kernels")
         self._device, self._count = device, 0
         self._sets: list[wgpu.GPUQuerySet] = []
 

@@ -30,6 +30,7 @@ class Job:
     inputs: Mapping[str, HostValue] | None = None
     outputs: tuple[str, ...] = ()
     name: str = ""  # of a model that the server was given; safe as a metric's label
+    explain: bool = False  # time each kernel, and so run alone
 
 
 @dataclass
