@@ -35,6 +35,7 @@ class Settings(BaseSettings):
         "",
         description="models, with commas between, whose requests are padded with zeros to run together",
     )
+    device: str = Field("", description="adapters, by index or UUID, with commas between (default: every GPU)")
     require_gpu: bool = Field(False, description="refuse to start with only a software adapter")
     portable: bool = Field(False, description="hold the adapter to WebGPU's default limits, with the GPU kernels")
     timeout: float = Field(
@@ -78,8 +79,13 @@ class Settings(BaseSettings):
 
     @property
     def pool(self) -> PoolOptions:
-        device = DeviceOptions(int(self.gpu_memory), int(self.max_tensor), self.portable)
-        padded = names_in(self.pad)
         return PoolOptions(
-            device, self.require_gpu, self.queue_size, self.timeout, int(self.model_cache), self.max_batch, padded
+            device=DeviceOptions(int(self.gpu_memory), int(self.max_tensor), self.portable),
+            adapters=self.device,
+            require_gpu=self.require_gpu,
+            queue_size=self.queue_size,
+            timeout=self.timeout,
+            model_cache_bytes=int(self.model_cache),
+            max_batch=self.max_batch,
+            padded_models=names_in(self.pad),
         )

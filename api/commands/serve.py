@@ -28,7 +28,7 @@ async def serve(settings: Settings, models: Sequence[str]) -> None:
     with _listen(settings.host, settings.port) as listener:
         async with open_context(settings, files) as context, serving_grpc(context):
             for device in context.pool.devices:
-                log.info("Device %d: %s", device.index, device.info and f"{device.info.name} ({device.info.backend})")
+                log.info("Device %d: %s (%s)", device.index, device.info.name, device.info.backend)
             for name, path in files.items():
                 log.info("Model %s: %s", name, path)
             with exported_traces(settings.traces, context.metrics) as traces:

@@ -19,6 +19,8 @@ async def health(request: Request) -> Response:
     pool = context_of(request).pool
     devices = [
         {
+            "index": device.index,
+            "uuid": device.info.uuid or None,
             "name": device.info.name,
             "backend": device.info.backend,
             "driver": device.info.driver,
@@ -28,7 +30,6 @@ async def health(request: Request) -> Response:
             "bytes": device.used_bytes,
         }
         for device in pool.devices
-        if device.info
     ]
     return _readiness(pool, {"devices": devices})
 

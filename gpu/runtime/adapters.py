@@ -1,21 +1,22 @@
 """Finds the adapters that can run our shaders."""
 
 import os
-import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from gpu.errors import Unavailable
+from gpu.runtime.vulkan import device_uuids
 
 _BEST_FIRST = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
 INSTALL_ADVICE = (
     "install your GPU's Vulkan driver, or Mesa's (on Debian and Ubuntu: sudo apt-get install mesa-vulkan-drivers)"
 )
 
-# Without it, Mesa prints errors about Wayland while it lists adapters.
-os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+# Mesa's selection layer orders adapters by the display, differently for each caller, and complains if there is none.
+os.environ.setdefault("NODEVICE_SELECT", "1")
 # OpenGL has no 64-bit types, so it is never a candidate.
 set_instance_extras(backends=["Vulkan", "Metal", "DX12"])
 
@@ -27,6 +28,12 @@ class AdapterInfo:
     backend: str
     driver: str
     software: bool
+    uuid: str = ""  # empty unless it is known, and is this adapter's alone
+
+    @property
+    def identity(self) -> str:
+        """For `choose_adapters`. Indices shift when a GPU drops out."""
+        return self.uuid or str(self.index)
 
 
 def adapters() -> dict[AdapterInfo, wgpu.GPUAdapter]:
@@ -40,9 +47,36 @@ def adapters() -> dict[AdapterInfo, wgpu.GPUAdapter]:
     if not found:
         raise Unavailable(f"no adapter was found; {INSTALL_ADVICE}", code="no_device")
     usable = [adapter for adapter in found if adapter.info["backend_type"] == found[0].info["backend_type"]]
+    infos = [adapter.info for adapter in usable]
+    uuids = _uuids_of([info["device"] for info in infos])
     return {
         AdapterInfo(
-            index, a.info["device"], a.info["backend_type"], a.info["description"], a.info["adapter_type"] == "CPU"
+            n, info["device"], info["backend_type"], info["description"], info["adapter_type"] == "CPU", uuid
         ): a
-        for index, a in enumerate(usable)
+        for n, (a, info, uuid) in enumerate(zip(usable, infos, uuids, strict=True))
     }
+
+
+def choose_adapters(found: Iterable[AdapterInfo], wanted: str) -> list[AdapterInfo]:
+    """`wanted` has indices or UUIDs, with commas between. With none: every GPU, or else one software adapter."""
+    found = list(found)
+    known = {key: info for info in found for key in (str(info.index), info.uuid) if key}
+    chosen = []
+    for word in filter(None, map(str.strip, wanted.split(","))):
+        if not (info := known.get(word.lower().removeprefix("gpu-"))):  # nvidia-smi writes GPU- before a UUID
+            listed = "; ".join(f"{i.index} is {i.name}{i.uuid and f' with the UUID {i.uuid}'}" for i in found)
+            raise Unavailable(f"there is no device {word!r}: {listed}", code="no_device")
+        chosen.append(info)
+    return list(dict.fromkeys(chosen)) or [info for info in found if not info.software] or found[:1]
+
+
+def _uuids_of(names: list[str]) -> list[str]:
+    """wgpu keeps the loader's order but may hide a device, and then those of that name cannot be told apart."""
+    listed = device_uuids()
+    all_uuids = [uuid for _, uuid in listed]
+    uuids = []
+    for place, name in enumerate(names):
+        alike = [uuid for other, uuid in listed if other == name]
+        uuid = alike[names[:place].count(name)] if len(alike) == names.count(name) else ""
+        uuids.append(uuid if all_uuids.count(uuid) == 1 else "")
+    return uuids

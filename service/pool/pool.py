@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class PoolOptions:
     device: DeviceOptions = field(default_factory=DeviceOptions)
+    adapters: str = ""  # as `choose_adapters` takes them
     require_gpu: bool = False
     queue_size: int = 256
     timeout: float = 120
@@ -37,12 +38,15 @@ class PoolOptions:
 
 @dataclass(eq=False)
 class DeviceState:
-    index: int
-    info: AdapterInfo | None = None
+    info: AdapterInfo
     worker: WorkerProcess | None = None  # while it can take work
     broken: bool = False  # the last attempt to start it failed
     used_bytes: int = 0
     running: list[Ticket] = field(default_factory=list)
+
+    @property
+    def index(self) -> int:
+        return self.info.index
 
 
 class Pool:
@@ -56,16 +60,16 @@ class Pool:
 
     async def __aenter__(self) -> Self:
         try:
-            best, *others = await self._add_device(0)
-            if best.software and self.options.require_gpu:
-                raise Unavailable(
-                    f"a GPU is required, but there is only the software adapter {best.name}", code="no_device"
-                )
-            if best.software:
+            chosen = await self._add_device(self.options.adapters)
+            software = next((info.name for info in chosen if info.software), None)
+            if software and self.options.require_gpu:
+                raise Unavailable(f"a GPU is required, but {software} is a software adapter", code="no_device")
+            if software and not self.options.adapters:
                 log.warning(
-                    "No GPU found: running on the software adapter %s. For speed, %s.", best.name, INSTALL_ADVICE
+                    "No GPU found: running on the software adapter %s. For speed, %s.", software, INSTALL_ADVICE
                 )
-            await asyncio.gather(*(self._add_device(other.index) for other in others if not other.software))
+            await asyncio.gather(*(self._add_device(other.identity) for other in chosen[1:]))
+            self.devices.sort(key=lambda device: device.index)
         except BaseException:
             await self.__aexit__()
             raise
@@ -118,24 +122,25 @@ class Pool:
                 left = ticket.queued_at + self.options.timeout - time.perf_counter()
                 asyncio.get_running_loop().call_later(max(left, 0) + GRACE_SECONDS, _kill_if_running, device, batch)
 
-    async def _add_device(self, index: int) -> list[AdapterInfo]:
-        state = DeviceState(index)
+    async def _add_device(self, wanted: str) -> list[AdapterInfo]:
+        """Opens the first of the adapters that are wanted, and returns them all. Only a worker may list adapters."""
         started: asyncio.Future[list[AdapterInfo]] = asyncio.get_running_loop().create_future()
-        self.devices.append(state)
-        self._supervisors.append(asyncio.create_task(self._supervise(state, started)))
+        self._supervisors.append(asyncio.create_task(self._supervise(wanted, started)))
         return await started
 
-    async def _supervise(self, state: DeviceState, started: asyncio.Future[list[AdapterInfo]]) -> None:
+    async def _supervise(self, wanted: str, started: asyncio.Future[list[AdapterInfo]]) -> None:
+        state = None
         while True:
             try:
                 async with WorkerProcess() as worker:
-                    found = await self._open_device(worker, state.index)
-                    state.info, state.worker, state.broken = found[state.index], worker, False
-                    if not started.done():
-                        started.set_result(found)
+                    chosen = await self._open_device(worker, state.info.identity if state else wanted)
+                    if state is None:
+                        self.devices.append(state := DeviceState(chosen[0]))
+                        started.set_result(chosen)
+                    state.worker, state.broken = worker, False
                     await self._serve_until_failure(state, worker)
             except Exception as error:
-                if not started.done():
+                if state is None:
                     return started.set_exception(error)
                 log.error("Device %d did not restart: %s", state.index, error)
                 state.broken = True
@@ -144,10 +149,10 @@ class Pool:
                         ticket.fail(Unavailable("no device is working", code="no_device"))
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _open_device(self, worker: WorkerProcess, index: int) -> list[AdapterInfo]:
+    async def _open_device(self, worker: WorkerProcess, wanted: str) -> list[AdapterInfo]:
         options = self.options
         opening = worker.ask(
-            (dict(os.environ), index, options.device, options.model_cache_bytes, options.padded_models)
+            (dict(os.environ), wanted, options.device, options.model_cache_bytes, options.padded_models)
         )
         try:
             found: list[AdapterInfo] | Error = await asyncio.wait_for(opening, START_SECONDS)

@@ -9,7 +9,7 @@ import sys
 import threading
 
 from gpu.errors import Error
-from gpu.runtime.adapters import adapters
+from gpu.runtime.adapters import adapters, choose_adapters
 from gpu.runtime.device import Device
 from service.engine import Engine
 from service.logs import configure_logs
@@ -40,15 +40,16 @@ def main() -> None:
         requests.unpack(header, incoming.read(remaining_bytes(header)), copy=False)
         for header in iter(lambda: incoming.read(HEADER.size), b"")
     )
-    environment, index, options, *engine_options = next(messages)
+    environment, wanted, options, *engine_options = next(messages)
     os.environ.update(environment)  # it has the limits and the log format, which may have been set after the launch
     configure_logs()
     try:
-        engine = Engine(Device(index, options), *engine_options)
+        chosen = choose_adapters(adapters(), wanted)
+        engine = Engine(Device(chosen[0].index, options), *engine_options)
     except Error as error:
         connection.sendall(replies.pack(error))
         return
-    connection.sendall(replies.pack(list(adapters())))
+    connection.sendall(replies.pack(chosen))
     engine.device.is_interrupted = lambda: requests.signal != 0
     gc.freeze()  # what was imported is never garbage, and looking through it would pause a job
     for jobs in messages:
