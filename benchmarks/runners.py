@@ -32,7 +32,8 @@ class Ours:
     """What a worker does for a request."""
 
     def __init__(self, model: Path | bytes) -> None:
-        device().memory.plans.clear()
+        while device().memory.plans:
+            device().memory.drop_oldest()
         self._engine, self._source = Engine(device(), 1 << 40), ModelSource("model", model)
         self._outputs = tuple(self._do(Job(self._source)).outputs)
 

@@ -86,6 +86,10 @@ class Call(Generic[Note]):
         known |= self.known
         return [known[tensor].reshape(shape) for tensor, shape in self.results]
 
+    def close(self) -> None:
+        if self.plan:
+            self.plan.close()
+
 
 class Function(Generic[Note]):
     """`varying` names, for each argument, the axes whose sizes are expected to differ between calls."""

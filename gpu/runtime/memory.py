@@ -69,7 +69,7 @@ class Memory:
                 except wgpu.GPUOutOfMemoryError:
                     pass
             if self.plans and size <= self.budget:
-                self.plans.popitem(last=False)
+                self.drop_oldest()
             elif not gc.collect():
                 raise OutOfMemory(
                     f"{size} more bytes do not fit on the device, where {self.used} of {self.budget} allowed are in use"
@@ -97,10 +97,13 @@ class Memory:
         key: Any
         for key in list(self.plans):
             if key[0]() is None:
-                del self.plans[key]
+                self.plans.pop(key).close()
         gc.collect()
 
     def keep(self, key: Hashable, plan: object) -> None:
         self.plans[key] = plan
         if len(self.plans) > MOST_PLANS:
-            self.plans.popitem(last=False)
+            self.drop_oldest()
+
+    def drop_oldest(self) -> None:
+        self.plans.popitem(last=False)[1].close()

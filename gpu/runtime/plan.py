@@ -19,11 +19,14 @@ from gpu.lazy.tensor import Constant, Tensor
 from gpu.runtime.device import Activity, Device, DeviceArray, Value
 from gpu.runtime.lifetimes import assign_slots, lifetimes
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, STORAGE, UNIFORM, UPLOAD, Buffer, round_up
-from gpu.runtime.native import READ, WRITE, DeviceLost
+from gpu.runtime.native import READ, WRITE, DeviceLost, unmap
 from gpu.runtime.profiling import MOST_TIMED, KernelTime, Stopwatch
 
 GRID_WIDTH = 65535
 SPIN_SECONDS = 300e-6
+# Encoding ahead costs one run more in the end (see `Plan.close`), so it is for plans that are frequent and short.
+HOT_RUNS = 8
+AHEAD_SECONDS = 0.02
 
 
 @dataclass
@@ -68,8 +71,8 @@ class Plan:
         self._copies_in = [(b.raw, self.buffers[s].raw, scratch[s]) for s, b in self.uploads.items() if s in scratch]
         self._copies_out = [(self.buffers[s].raw, b.raw, scratch[s]) for s, b in self.downloads.items() if s in scratch]
         self.dispatches = self._dispatches(bindings)
-        self._encoded: object = None
-        self._last_seconds = math.inf
+        self._ahead: object = None  # the next run's commands
+        self._runs, self._last_seconds = 0, math.inf
 
     def _staging(self, storages: Sequence[Storage], usage: int) -> dict[Storage, Buffer]:
         usage |= STORAGE if self.device.shares_memory else 0
@@ -124,19 +127,19 @@ class Plan:
         if self.resident:
             buffers = buffers | {storage: self._own_buffer(storage, inputs) for storage in self.resident}
         stopwatch = Stopwatch(device.raw) if activity.wants_times and self.dispatches else None
-        commands = self._encoded if self._encoded and not stopwatch else self._encode(buffers, stopwatch)
+        if self._ahead and not stopwatch:
+            commands, self._ahead = self._ahead, None
+        else:
+            commands = self._encode(buffers, stopwatch)
         try:
             started = time.perf_counter()
             for storage, staging in self.uploads.items():
                 staging.fill(inputs[storage.tensor])
             uploaded = time.perf_counter()
-            queue.submit(commands)
-            for staging in self.uploads.values():
-                queue.map(staging.raw, WRITE)
-            for staging in self.downloads.values():
-                queue.map(staging.raw, READ)
-            # The next run's commands are encoded while the device is busy, once there is likely to be a next run.
-            self._encoded = self._encode(buffers) if self._last_seconds < math.inf and not self.resident else None
+            self._submit(commands)
+            self._runs += 1
+            if self._runs > HOT_RUNS and self._last_seconds < AHEAD_SECONDS and not self.resident:
+                self._ahead = self._ahead or self._encode(buffers)  # while the device is busy
             queue.wait(uploaded + SPIN_SECONDS if self._last_seconds < SPIN_SECONDS else 0)
             computed = time.perf_counter()
             self._last_seconds = computed - uploaded
@@ -149,6 +152,25 @@ class Plan:
             seconds = [ticks * queue.tick_seconds for ticks in stopwatch.ticks()]
             activity.kernels += map(Dispatch.timed, self.dispatches, seconds[: MOST_TIMED - len(activity.kernels)])
         return results
+
+    def close(self) -> None:
+        """wgpu-native never frees commands that were not submitted, nor their buffers, so they run for nothing."""
+        if self._ahead:
+            for staging in self.uploads.values():
+                unmap(staging.raw)
+            self._submit(self._ahead)
+            self._ahead = None
+            self.device.queue.wait()
+            for staging in self.downloads.values():
+                unmap(staging.raw)
+
+    def _submit(self, commands: object) -> None:
+        queue = self.device.queue
+        queue.submit(commands)
+        for staging in self.uploads.values():
+            queue.map(staging.raw, WRITE)
+        for staging in self.downloads.values():
+            queue.map(staging.raw, READ)
 
     def _own_buffer(self, storage: Storage, inputs: Mapping[Tensor, Value]) -> Buffer:
         given = inputs.get(storage.tensor)

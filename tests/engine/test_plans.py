@@ -1,13 +1,16 @@
 """What fuses, what is reused, and how much memory a plan takes: a slowdown shows here without a GPU."""
 
 import dataclasses
+import gc
 
 import numpy as np
 import onnx
 import pytest
+import wgpu
 
 from gpu.errors import Unsupported
-from gpu.runtime.device import Device
+from gpu.runtime.device import Device, DeviceOptions
+from gpu.runtime.plan import HOT_RUNS
 from service.graphs.loading import load_graph
 from service.graphs.running import Run
 from tests.harness import as_model, assert_same, one_node, onnx_runtime
@@ -99,6 +102,24 @@ def test_weights_are_held_once_and_activations_share_buffers(random):
         Run(device).graph(graph, {"x0": np.ones((rows, 256), np.float32)}, for_host=True)
     matrix = 256 * 256 * 4
     assert device.memory.used < 5.1 * matrix  # the weights, two activations, the upload and the download
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_evicted_plans_leave_nothing_in_the_driver(portable):
+    def commands():
+        return wgpu.diagnostics.wgpu_native_counts.get_dict()["CommandBuffer"]["count"]
+
+    device, before = Device(0, DeviceOptions(memory_bytes=1 << 16, portable=portable)), commands()
+    graph = load_graph(as_model("g (float[N] x) => (y) { y = Neg(x) }").SerializeToString())
+    for size in range(1000, 3000, 100):
+        x = np.arange(size, dtype=np.float32)
+        for _ in range(HOT_RUNS + 2):
+            assert_same(Run(device).graph(graph, {"x": x}, for_host=True), [-x])
+    assert 0 < commands() - before <= len(device.memory.plans) < 20
+    del graph
+    gc.collect()
+    device.memory.drop_orphans()
+    assert (commands(), device.memory.used) == (before, 0)
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float64])
