@@ -6,12 +6,12 @@ from service.pool import launching
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["serve"]:
+    if sys.argv[1:2] in (["serve"], ["check"], ["run"]) and not {"-h", "--help"} & set(sys.argv):
         launching.ahead.append(launching.Launched())
     try:
         from api import cli
 
-        cli.main()
+        sys.exit(cli.main())
     finally:
         for unused in launching.ahead:
             unused.close()

@@ -1,22 +1,21 @@
 """`shaderserve conformance`: runs ONNX's own test suite on this machine's adapter."""
 
-import json
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from rich.console import Console
-from rich.progress import track
+import uvloop
 
+from api.commands.printing import print_json, progress, working
 from api.settings import Settings
 from api.tensors.checking import excess
 from gpu import dtypes
-from gpu.errors import Error
+from gpu.errors import Error, NotFound
 from service.calls.catalogue import supported_operators
 from service.graphs.schemas import OUT_OF_SCOPE, versions
 from service.models import Models, source_of
@@ -142,13 +141,10 @@ class Report:
         disputed = sum(map(len, self.disputed.values()))
         return "\n".join([*lines, f"{self.passed} passed, {len(self.failures)} failed, {disputed} disputed"])
 
-    def json(self) -> str:
-        return json.dumps(asdict(self), indent=2)
-
     def markdown(self) -> str:
         lines = [
             "# Operator table\n",
-            f"Written by `shaderserve conformance --format markdown` with onnx {self.onnx} on {self.device}.",
+            f"Written by `shaderserve conformance --markdown` with onnx {self.onnx} on {self.device}.",
             "A test counts for each operator that it uses; a dash means that ONNX has none.\n",
             *(f"    {line}" for line in self.text().splitlines()),
             "\n| Operator | Versions | ONNX's tests passed |\n| --- | --- | --- |",
@@ -161,14 +157,23 @@ class Report:
         return "\n".join(lines)
 
 
-async def conformance(settings: Settings, pattern: re.Pattern[str], form: str) -> bool:
-    console = Console(stderr=True)
-    with console.status("Building ONNX's tests"):
-        tests = [test for test in _tests() if pattern.search(test.name)]
+def conformance(settings: Settings, match: re.Pattern[str], json: bool, markdown: bool) -> bool:
+    with working("Building ONNX's tests"):
+        tests = [test for test in _tests() if match.search(test.name)]
+    if not tests:
+        raise NotFound(f"no test's name matches {match.pattern!r}")
+    report = uvloop.run(_report_on(tests, settings))
+    if json:
+        print_json(report)
+    else:
+        print(report.markdown() if markdown else report.text())
+    return not report.failures
+
+
+async def _report_on(tests: list[Test], settings: Settings) -> Report:
     async with Pool(settings.pool) as pool:
         models, info = Models(pool), pool.devices[0].info
-        report = Report(f"{info.name}, {info.driver}" if info else "")
-        for test in track(tests, report.device, console=console):
+        report = Report(f"{info.name}, {info.driver}")
+        for test in progress(tests, "Testing"):
             report.add(test, await _failure(pool, models, test))
-    print({"text": report.text, "json": report.json, "markdown": report.markdown}[form]())
-    return report.passed > 0 and not report.failures
+    return report

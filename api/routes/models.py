@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from api.access import check_sent_models
 from api.bodies import documented, json_response, parse_json, read_body, read_form, sized, validated
+from api.cases import model_job
 from api.context import context_of
 from api.replies import QUERY_PARAMETERS, query_of, reported, run_job, total_bytes
 from api.schemas import ModelRun, SentModel
@@ -13,7 +14,6 @@ from api.tensors.decoding import Decoder, declared_bytes, decode_base64
 from gpu.errors import Invalid
 from service.graphs.loading import ModelSource
 from service.models import NAME, Model, source_of
-from service.pool.jobs import Job
 from service.types import ValueType
 
 router = APIRouter(tags=["models"])
@@ -30,7 +30,7 @@ async def run_model(request: Request) -> Response:
     else:
         check_sent_models(context.settings)
         model = await context.models.receive(source)
-    job = await sized(len(body) + declared_bytes(asked.inputs), _job_for, model, asked, context.settings.max_tensor)
+    job = await sized(len(body) + declared_bytes(asked.inputs), model_job, model, asked, context.settings.max_tensor)
     values, run = await run_job(context.pool, job, query)
     results, checker = dict(zip(job.outputs, values, strict=True)), Decoder(context.settings.max_tensor)
     report = await sized(total_bytes(values), reported, results, asked, checker, query.encoding)
@@ -68,14 +68,6 @@ def _sent_source(sent: SentModel) -> ModelSource:
     if sent.text is not None and sent.onnx is None:
         return source_of(sent.text)
     raise Invalid("model must have either onnx or text", code="invalid_request", path="model")
-
-
-def _job_for(model: Model, asked: ModelRun, budget: int) -> Job:
-    decoder = Decoder(budget)
-    inputs = {
-        name: decoder.value(x, f"inputs.{name}", model.input_type(name).dtype) for name, x in asked.inputs.items()
-    }
-    return model.job(inputs, [name for name in asked.outputs if name is not None] if asked.outputs else None)
 
 
 def _describe(model: Model) -> dict[str, Any]:

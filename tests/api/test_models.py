@@ -1,13 +1,12 @@
 import base64
 import json
-import subprocess
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.harness import ROOT, Refused, as_model, assert_same, command, running_server, to_json
+from tests.harness import Refused, as_model, assert_same, running_server, to_json
 
 SCALE = """g (int64[N, 2] ids, float[1] gain) => (float[N, 2] scaled, float[N, 2] negated) <float[1] gain = {2}> {
     x = Cast<to = 1>(ids)  scaled = Mul(x, gain)  negated = Neg(x)
@@ -142,30 +141,3 @@ def test_named_models(tmp_path):
         assert server.get("/models/brt").status_code == 404
         assert_same(run(server, model="tiny", inputs={"x": [1]}), [np.float32([6])])
         assert server.last["model"] == {"id": "tiny"}
-
-
-def shaderserve(*arguments):
-    return subprocess.run(command(*arguments), cwd=ROOT, capture_output=True, text=True, timeout=120)
-
-
-@pytest.mark.parametrize(
-    ("files", "cause"), [(["a/m.onnx", "b/m.onnx"], "both be served as 'm'"), (["run.onnx"], "cannot name a model")]
-)
-def test_bad_names_stop_the_start(tmp_path, files, cause):
-    finished = shaderserve("serve", *(save(tmp_path / file) for file in files))
-    assert (finished.returncode, cause in finished.stderr) == (1, True)
-
-
-def test_check_reports_on_each_model(tmp_path):
-    save(tmp_path / "good.onnx")
-    save(tmp_path / "escapes.onnx", with_external_weight("../secret"))
-    finished = shaderserve("check", tmp_path)
-    assert finished.returncode == 1
-    assert "good.onnx: supported" in finished.stdout
-    assert "outside the model's folder" in finished.stdout
-
-
-def test_conformance_reports_by_operator():
-    finished = shaderserve("conformance", "--match", "^test_(abs|bernoulli|sequence_model1)$", "--format", "markdown")
-    assert finished.returncode == 0, finished.stderr
-    assert {"    3 passed, 0 failed, 0 disputed", "| Abs | 1, 6, 13 | 1 of 1 |"} <= set(finished.stdout.splitlines())

@@ -105,7 +105,7 @@ def test_software_adapters_are_announced_or_refused(server):
         finished = subprocess.run(
             command("serve", "--port", 0, "--require-gpu"), cwd=ROOT, capture_output=True, text=True
         )
-        assert (finished.returncode, "a GPU is required" in finished.stderr) == (1, True)
+        assert (finished.returncode, "a GPU is required" in finished.stderr) == (4, True)
 
 
 def test_metrics_count_and_keep_users_text_out(server):
