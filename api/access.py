@@ -2,14 +2,24 @@
 
 import hmac
 import socket
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from api import page
 from api.settings import Settings, names_in
 from gpu.errors import Forbidden, Unauthorized
 
 PROBES = frozenset({"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"})
+
+
+def check_request(settings: Settings, path: str, headers: Mapping[bytes, str]) -> None:
+    if path in PROBES:
+        return
+    check_site(settings, headers.get(b"host"), headers.get(b"origin"))
+    if path not in page.FILES:  # a browser cannot send a key for them, and they hold no data
+        check_key(settings, headers.get(b"authorization"))
 
 
 def check_key(settings: Settings, authorization: str | None) -> None:

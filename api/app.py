@@ -11,12 +11,20 @@ from starlette.types import ASGIApp
 
 from api.context import Context
 from api.front import Front
-from api.routes import health, models, ops
+from api.routes import health, models, ops, page
 from api.schemas import Case, Failure, FixtureFile, ModelRun
 from api.shortcut import Shortcut
 from api.v2 import routes as v2
 
-ROUTERS = [module.router for module in (ops, models, health, v2)]
+ROUTERS = [module.router for module in (ops, models, health, v2, page)]
+EXAMPLE_OPERATOR = "Relu"
+EXAMPLE_BODIES = {  # what /docs offers to try
+    "/ops/{op}": {"inputs": {"x": {"dtype": "float32", "shape": [2], "data": [-1, 2]}}},
+    "/models/run": {
+        "model": {"text": '<ir_version: 10, opset_import: ["": 21]> g (float[N] x) => (float[N] y) { y = Relu(x) }'},
+        "inputs": {"x": [-1, 2]},
+    },
+}
 
 
 class App(FastAPI):
@@ -60,4 +68,9 @@ class App(FastAPI):
             for operation in operations.values():
                 operation["responses"].pop("422", None)  # FastAPI's form, which is never sent
                 operation["responses"]["default"] = {"description": "An error", "content": failure}
+                for parameter in operation.get("parameters", ()):
+                    if parameter["name"] == "op":
+                        parameter["example"] = EXAMPLE_OPERATOR
+        for path, body in EXAMPLE_BODIES.items():
+            document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = body
         return document

@@ -9,7 +9,7 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.access import PROBES, check_key, check_site
+from api.access import check_request
 from api.errors import error_response
 from api.metrics import Metrics
 from api.settings import Settings
@@ -38,9 +38,7 @@ class Front:
         token = request_id.set(identity)
         exchange, code = Exchange(receive, send, identity), None
         try:
-            if scope["path"] not in PROBES:
-                check_site(self._settings, headers.get(b"host"), headers.get(b"origin"))
-                check_key(self._settings, headers.get(b"authorization"))
+            check_request(self._settings, scope["path"], headers)
             await self.app(scope, exchange.receive, exchange.send)
         except asyncio.CancelledError:
             if exchange.status != CLIENT_GONE:

@@ -1,5 +1,6 @@
 import pytest
 
+from api import page
 from api.access import check_sent_models, check_site
 from api.settings import Settings
 from gpu.errors import Forbidden
@@ -12,7 +13,7 @@ SENT = {
 }
 
 
-def test_a_key_guards_every_route_but_the_probes():
+def test_a_key_guards_every_route_but_the_probes_and_the_files_of_the_page():
     with running_server(SHADERSERVE_API_KEY="open-sesame") as server:
         right = {"Authorization": "bearer open-sesame"}
         documented = server.get("/openapi.json", headers=right).json()["paths"]
@@ -20,6 +21,13 @@ def test_a_key_guards_every_route_but_the_probes():
         for method, path in [*routes, ("get", "/openapi.json"), ("get", "/nowhere")]:
             is_probe = path.endswith(("/health/live", "/health/ready"))
             assert (server.request(method, path).status_code == 401) != is_probe, path
+        assert not documented.keys() & page.FILES.keys()
+        for path, file in page.FILES.items():
+            assert server.get(path).content == file.read_bytes()
+            assert server.get(path, headers={"Host": "other.example"}).status_code == 403
+            assert server.get(path, headers={"Origin": "https://other.example"}).status_code == 403
+        for path in ("/page/", "/page/__init__.py", "/page/..%2Fapp.py", "/docs/"):
+            assert [server.get(path, headers=sent).status_code for sent in ({}, right)] == [401, 404], path
         for wrong in (b"Bearer open", b"Bearer", b"Basic open-sesame", b"open-sesame", b"Bearer \xff"):
             refused = server.post("/ops/Abs", json=ABS, headers={"Authorization": wrong})
             assert (refused.status_code, refused.headers["www-authenticate"]) == (401, "Bearer")
