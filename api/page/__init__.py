@@ -1,10 +1,9 @@
 """The files that a browser loads for `/` and `/docs`, by the path that each is served at. None holds any data."""
 
+from importlib.resources import files
 from pathlib import Path
 
-from fastapi_swagger import resources
-
-_OWN, _SWAGGER = Path(__file__).parent, Path(resources.__file__).parent
+_OWN, _SWAGGER = Path(__file__).parent, Path(str(files("fastapi_swagger.resources")))
 
 FILES = {
     "/": _OWN / "index.html",

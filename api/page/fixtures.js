@@ -50,7 +50,7 @@ async function runFile(file) {
   const operatorOf = (one) => content?.op ?? one?.op ?? file.name.replace(/\.json$/i, "");
   const run = async (op) => {
     const reply = JSON.parse(await post(`${operatorPath(op)}?encoding=base64`, file));
-    return reply.cases ?? [{ name: content.name, ...reply }];
+    return reply.cases ?? [{ name: content?.name, ...reply }];
   };
   const cases = Array.isArray(content?.cases) ? content.cases : [];
   const operators = new Set(cases.map(operatorOf));

@@ -4,7 +4,7 @@ const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 })
 
 export function duration(milliseconds) {
   if (milliseconds >= 1000) return `${threeDigits(milliseconds / 1000)} s`;
-  return milliseconds >= 0.1 ? `${threeDigits(milliseconds)} ms` : `${threeDigits(milliseconds * 1000)} µs`;
+  return milliseconds >= 1 ? `${threeDigits(milliseconds)} ms` : `${threeDigits(milliseconds * 1000)} µs`;
 }
 
 export function size(bytes) {

@@ -1,6 +1,6 @@
 // JSON for the editor, with every number spelt as the server spelt it.
 
-const WIDTH = 64;
+const WIDTH = 70;
 
 /** Keeps 64-bit integers and -0.0, which a JavaScript number would lose on the way back to text. */
 export function parseExactly(text) {

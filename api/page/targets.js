@@ -11,19 +11,24 @@ export async function operatorTarget(op) {
   return { path, signature, example: example ?? { inputs: {} } };
 }
 
-/** Its example is all zeros, with 1 for each size that may vary. */
+/** Its example has made-up values, and 1 for each size that may vary. */
 export function modelTarget({ name, inputs, outputs }) {
   const exampleOf = ({ dtype, shape, sequence }) => {
     const tensor = {
       dtype,
       shape: (shape ?? []).map((length) => (Number.isInteger(length) ? length : 1)),
-      data: { kind: "constant", value: dtype === "string" ? "" : 0 },
+      data: madeUp(dtype ?? ""),
     };
     return sequence ? { sequence: [tensor] } : tensor;
   };
   const needed = inputs.filter((input) => !input.optional).map((input) => [input.name, exampleOf(input)]);
   const example = { model: name, inputs: Object.fromEntries(needed) };
   return { path: "models/run", signature: signatureOf(inputs, outputs), example };
+}
+
+function madeUp(dtype) {
+  if (dtype.includes("float")) return { kind: "linspace", start: 0, end: 1 };
+  return { kind: "constant", value: dtype === "string" ? "" : 1 };
 }
 
 const signatureOf = (inputs, outputs) => `(${namesOf(inputs)}) → ${namesOf(outputs)}`;

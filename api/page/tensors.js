@@ -5,7 +5,7 @@ import { tensorType } from "./format.js";
 
 const MOST_ROWS = 16;
 const MOST_COLUMNS = 16;
-const VECTOR_COLUMNS = 8;
+const VECTOR_COLUMNS = 5;
 const MOST_ITEMS = 16;
 const MOST_CHARACTERS = 200;
 
@@ -18,10 +18,11 @@ export function valueView(name, value) {
   return titled(`sequence of ${value.sequence.length}`, items);
 }
 
-/** A row for each run of the last axis, under the index of its first element. A vector is wrapped. */
+/** A row for each run of the last axis, under the index of its first element. A single row is wrapped. */
 function grid({ dtype, shape, data: { values } }) {
   if (!values.length) return element("p.quiet", "No elements.");
-  const width = shape.length > 1 ? shape.at(-1) : VECTOR_COLUMNS;
+  const isVector = values.length === (shape.at(-1) ?? 1);
+  const width = isVector ? VECTOR_COLUMNS : shape.at(-1);
   const rows = Array.from({ length: Math.min(MOST_ROWS, Math.ceil(values.length / width)) }, (_, row) =>
     values.slice(row * width, row * width + Math.min(width, MOST_COLUMNS)),
   );
@@ -30,7 +31,7 @@ function grid({ dtype, shape, data: { values } }) {
       "tr",
       element("th", `[${indexOf(row * width, shape).join(", ")}]`),
       cells.map((cell) => element("td", dtype === "string" ? quoted(cell) : spelt(cell))),
-      cells.length < width && shape.length > 1 && element("td.quiet", "…"),
+      width > MOST_COLUMNS && element("td.quiet", "…"),
     );
   const shown = rows.flat().length;
   return [

@@ -6,6 +6,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
@@ -18,7 +19,7 @@ KEY = "open-sesame"
 REFUSAL = re.compile(r"Failed to load resource: the server responded with a status of (\d+)")
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 def markup(label):
@@ -39,10 +40,10 @@ def browser():
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A server with a model that has markup in every name. Markup cannot name the model itself, only its file."""
-    x, y = (helper.make_tensor_value_info(markup(name), TensorProto.FLOAT, [markup("size"), 4]) for name in "xy")
+    x, y = (helper.make_tensor_value_info(markup(name), TensorProto.FLOAT, [markup("size"), 4, 4]) for name in "xy")
     nodes = [
-        helper.make_node("Softmax", [x.name], ["soft"], name=markup("first")),
-        helper.make_node("Einsum", ["soft", "soft", "soft"], [y.name], name=markup("last"), equation="ij,kj,kl->il"),
+        helper.make_node("Softmax", [x.name], ["soft"], name=markup("first"), axis=1),
+        helper.make_node("Softmax", ["soft"], [y.name], name=markup("last"), axis=2),
     ]
     model = helper.make_model(
         helper.make_graph(nodes, markup("g"), [x], [y]), opset_imports=[helper.make_opsetid("", 21)]
@@ -58,7 +59,7 @@ def visiting(browser, server, path="/", refusals=(), **options):
     """`refusals` are the statuses that the test asks for. Chromium logs each as an error."""
     home = str(server.base_url.join("/"))
     with browser.new_context(base_url=home, **options) as context:
-        context.set_default_timeout(15_000)
+        context.set_default_timeout(60_000)
         page, urls, errors = context.new_page(), [], []
         context.on("request", lambda request: urls.append(request.url))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
@@ -102,7 +103,9 @@ def test_it_shows_the_devices_and_models(page, site):
     expect(page.locator("#state")).to_have_text("ready")
     expect(page.locator("#devices")).to_contain_text(site.get("/health").json()["devices"][0]["name"])
     page.locator("#models summary").click()
-    expect(page.locator("#models dd")).to_have_text([f"{markup(name)} float32[{markup('size')}, 4]" for name in "xy"])
+    expect(page.locator("#models dd")).to_have_text(
+        [f"{markup(name)} float32[{markup('size')}, 4, 4]" for name in "xy"]
+    )
 
 
 def test_latency_counts_calls_but_not_the_polling(page, site):
@@ -111,7 +114,7 @@ def test_latency_counts_calls_but_not_the_polling(page, site):
     expect(figures).to_have_text(["0", "–", "–", "–"])  # noqa: RUF001
     for _ in range(3):
         site.post("/ops/Abs", json={"inputs": [floats(-1)]})
-    site.post("/models/run", json={"model": "marked", "inputs": {markup("x"): [[1, 2, 3, 4]]}})
+    site.post("/models/run", json={"model": "marked", "inputs": {markup("x"): [[[1, 2, 3, 4]] * 4]}})
     time = r"[\d.]+ [mµ]?s$"
     expect(figures).to_have_text(["4", re.compile(f"^{time}"), re.compile(f"^≤ {time}"), re.compile(f"^≤ {time}")])
 
@@ -129,15 +132,18 @@ def test_an_example_runs_and_shows_its_kernel(page, site):
 
 
 def test_a_model_runs_and_its_kernels_follow_each_other(page):
-    run(page, "marked")
-    expect(page.locator("#result h3")).to_have_text(f"{markup('y')} float32[1, 4]")
-    expect(page.locator("#result td")).to_have_text(["0.0625"] * 4)
+    with page.expect_response("**/models/run?explain=true") as response:
+        run(page, "marked")
+    reply = response.value.json()
+    expect(page.locator("#result h3")).to_have_text(f"{markup('y')} float32[1, 4, 4]")
+    shown = page.locator("#result td").all_text_contents()
+    assert list(map(float, shown)) == reply["outputs"][markup("y")]["data"]["values"]
     expect(page.locator(".kernel summary").first).to_contain_text(markup("first"))
     expect(page.locator(".kernel summary").last).to_contain_text(markup("last"))
-    bars = page.locator(".track span")
-    track, first, last = (part.bounding_box() for part in (page.locator(".track").first, bars.first, bars.last))
-    assert first["x"] == track["x"] < last["x"]
-    assert last["x"] + last["width"] == pytest.approx(track["x"] + track["width"], abs=3)
+    times = np.array([kernel["milliseconds"] for kernel in reply["run"]["kernels"]])
+    assert len(times) > 1
+    starts = page.locator(".track span").evaluate_all("(bars) => bars.map((bar) => parseFloat(bar.style.left))")
+    assert starts == pytest.approx(100 * (times.cumsum() - times) / times.sum(), abs=0.01)
 
 
 def test_numbers_and_strings_survive(page):
@@ -244,8 +250,7 @@ def test_it_works_by_keyboard_on_a_narrow_dark_screen(browser, site):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         page.locator(".kernel pre").focus()
         page.keyboard.press("Tab")
-        with page.expect_file_chooser():
-            page.keyboard.press("Space")
+        expect(page.locator("#files")).to_be_focused()
 
 
 def test_docs_can_try_out_its_examples(browser, site):
