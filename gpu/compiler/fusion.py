@@ -8,8 +8,9 @@ from functools import cache
 
 from gpu.compiler.target import Target
 from gpu.dtypes import INDEX
-from gpu.lazy.expr import ZERO, Expr, coordinates, walk
+from gpu.lazy.expr import ZERO, Expr, coordinates, loops_in, walk
 from gpu.lazy.reductions import LONGEST_ROW
+from gpu.lazy.sizes import typical
 from gpu.lazy.tensor import (
     Constant,
     Contract,
@@ -92,11 +93,6 @@ def product_factors(product: Contract) -> tuple[Expr, Expr]:
 
 def _variables(position: Iterable[Expr]) -> frozenset[Expr]:
     return frozenset().union(*(index.variables for index in position))
-
-
-def _has_loop(*roots: Expr) -> bool:
-    """A fold, or a prelude function that loops: a remainder of floats, a power of integers."""
-    return any(part.op in ("fold", *(("fmod", "mod") if part.dtype.is_float else ("pow",))) for part in walk(*roots))
 
 
 def _is_plain(position: Position) -> bool:
@@ -197,7 +193,7 @@ class _Fusion:
         return group
 
     def _record(self, group: Group, expressions: Sequence[Expr], space: frozenset[Expr] | None) -> None:
-        looping = _has_loop(*expressions)
+        looping = bool(loops_in(*expressions))
         group.has_loop |= looping
         for read in walk(*expressions):
             if read.op == "read":
@@ -220,13 +216,14 @@ class _Fusion:
     def _should_inline(self, tensor: Map, uses: list[Use]) -> bool:
         if not self._fits(tensor, uses):
             return False
-        if self.cost(tensor) == 0:
-            return True
+        if self.cost(tensor) == 0:  # a join loads from every piece, which is too much for a product to repeat
+            is_join = len(tensor.reads) > 1 and typical(tensor.size) <= sum(typical(x.size) for x in tensor.sources)
+            return not is_join or all(use.space is not None for use in uses)
         group = uses[0].group
         if len(uses) > MOST_RECOMPUTED or any(use.group is not group or use.space is None for use in uses):
             return False
         read_once = all(use.space and use.space <= _variables(use.position) for use in uses) or not group.space
-        if _has_loop(tensor.body):
+        if loops_in(tensor.body):
             return read_once and len(uses) == 1 and not group.stages and group.is_simple
         from_buffers = all(isinstance(source, Input) or source.is_constant for source in tensor.sources)
         return read_once or tensor in self.statistics or (from_buffers and self.cost(tensor) <= CHEAP)
@@ -286,4 +283,4 @@ def _position_after(reader: Map, positions: dict[Tensor, Position]) -> Position 
                 return None
             given = dict(zip(read.args, positions[read.detail], strict=True))
             found.add(tuple(axis if axis is ZERO else given[axis] for axis in reader.axes))
-    return found.pop() if len(found) == 1 and not _has_loop(reader.body) else None
+    return found.pop() if len(found) == 1 and not loops_in(reader.body) else None

@@ -15,7 +15,7 @@ from gpu.compiler.templates import environment, prelude_for
 from gpu.compiler.tiles import Problem
 from gpu.dtypes import INDEX, STRING, DType
 from gpu.errors import TooLarge, Unsupported
-from gpu.lazy.expr import FALSE, TRUE, Expr, dot, fresh_variable, linear, literal, substitute, terms_of
+from gpu.lazy.expr import FALSE, TRUE, Expr, dot, fresh_variable, linear, literal, substitute, terms_of, walk
 from gpu.lazy.sizes import always_at_least, always_equal, content, is_static
 
 MOST_ITERATIONS = 65_000  # Mesa 22 silently ends a shader's loops at 65,535
@@ -56,6 +56,7 @@ class Shader:
         self._scopes: list[Scope] = []
         self._declared: dict[Expr, Scope] = {}
         self._identifiers: dict[Expr, str] = {}
+        self._siblings: dict[tuple[Expr, Expr], list[Expr]] = {}
         self._serials = itertools.count()
 
     def build(self, name: str, workgroups: int, **context: Any) -> Kernel:
@@ -69,6 +70,12 @@ class Shader:
             raise TooLarge(f"one kernel's tensors need more than the {self.target.bindings} bindings of this adapter")
         source = "\n\n".join([bindings.strip(), *prelude_for(bindings + body), body])
         return Kernel(name, source, tuple(self._read), self.output, tuple(self._parameters), workgroups)
+
+    def share_loops(self, *values: Expr) -> None:
+        """Lets the copies of a fold in `values`, which must not be nested, run in one loop and share its loads."""
+        for part in walk(*values):
+            if part.op == "fold":
+                self._siblings.setdefault(part.detail, []).append(part)
 
     def declare(self, *variables: Expr) -> str:
         """Templates put this on a line after defining `variables`; with none, at the top of `main`."""
@@ -180,24 +187,29 @@ class Shader:
         return f"{scope.names[storage, index]}[{lane}]"
 
     def _fold(self, expr: Expr, scope: Scope) -> str:
-        """Everything that the step needs from outside is emitted on the way, and so lands before the loop."""
+        """Everything that the steps need from outside is emitted on the way, and so lands before the loop."""
         count = expr.detail[0].detail[1]
         if count > MOST_ITERATIONS:
             raise TooLarge(f"a loop of {count} steps in one thread is over the limit of {MOST_ITERATIONS}")
-        serial = next(self._serials)
-        counter, running = fresh_variable(count), fresh_variable(dtype=expr.dtype)
-        name, step_name = self._identifiers[running], self._identifiers[counter] = f"running{serial}", f"step{serial}"
-        initial, limit = self.name_of(expr.args[0]), self.name_of(literal(count))
-        marker = self.declare(counter, running)
-        step = self.name_of(substitute(expr.args[1], dict(zip(expr.detail, (counter, running), strict=True))))
+        folds = [other for other in self._siblings.get(expr.detail, ()) if self._scope_of(other) is scope] or [expr]
+        counter, values = fresh_variable(count), [fresh_variable(dtype=expr.dtype) for _ in folds]
+        step_name = self._identifiers[counter] = f"step{next(self._serials)}"
+        names = [self._identifiers.setdefault(value, f"running{next(self._serials)}") for value in values]
+        initials, limit = [self.name_of(fold.args[0]) for fold in folds], self.name_of(literal(count))
+        marker = self.declare(counter, *values)
+        steps = [
+            self.name_of(substitute(fold.args[1], dict(zip(fold.detail, (counter, value), strict=True))))
+            for fold, value in zip(folds, values, strict=True)
+        ]
         scope.lines += [
-            f"var {name}: {expr.dtype.wgsl} = {initial};",
+            *(f"var {name}: {expr.dtype.wgsl} = {initial};" for name, initial in zip(names, initials, strict=True)),
             f"for (var {step_name} = 0; {step_name} < {limit}; {step_name}++) {{",
             f"    {marker}",
-            f"    {name} = {step};",
+            *(f"    {name} = {step};" for name, step in zip(names, steps, strict=True)),
             "}",
         ]
-        return name
+        scope.names.update(zip(folds, names, strict=True))
+        return scope.names[expr]
 
     def _filled(self, text: str) -> str:
         def lines(match: re.Match[str]) -> str:

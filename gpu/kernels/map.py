@@ -7,12 +7,13 @@ from gpu.compiler.shader import Kernel, Shader
 from gpu.compiler.storage import LANES, Storage
 from gpu.compiler.target import Target
 from gpu.kernels.lanes import Axes, Lanes, Point
-from gpu.lazy.expr import TRUE, Expr, coordinates, unflatten, variable, walk
+from gpu.lazy.expr import TRUE, Expr, coordinates, loops_in, unflatten, variable, walk
 from gpu.lazy.sizes import ceil_div, typical
 from gpu.lazy.tensor import Scatter
 
 THREADS = 256
 WINDOW_LOADS = range(9, 25)  # for one element; with more, a block of them would not fit in registers
+LOOPED_LOADS = range(5, 25)  # for one row of a larger window
 MANY_WINDOWS = 16384
 PATCH = 4, 8  # threads down and across that transpose neighbouring blocks, so that both sides use whole cache lines
 CPU_PATCH = 16, 4
@@ -26,32 +27,34 @@ def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kerne
     output = output or Storage.laid_out(group.root, order)
     axes = Axes(space[axis] for axis in order)
     owns_padding = not isinstance(group.root, Scatter)
-    if group.has_loop or not axes.variables:
+    is_dense = axes.variables and not loops_in(*map(lower, (write.condition, *write.position)))
+    block = _block_shape(axes, value, CPU_PATCH if target.cpu_lanes else PATCH) if is_dense else None
+    if block:
+        (item, points), owns_padding = _blocks(axes, *block), False  # what follows a row may be the next row
+    elif group.has_loop or not axes.variables:
         item = variable("item", axes.count)
-        stores = [[(axes.at(item), TRUE)]]
-    elif block := _block_shape(axes, value, CPU_PATCH if target.cpu_lanes else PATCH):
-        (item, stores), owns_padding = _blocks(axes, *block), False  # what follows a row may be the next row
+        points = [[(axes.at(item), TRUE)]]
     else:
         item = variable("item", ceil_div(axes.count, LANES))
-        stores = [axes.lanes(item)]
+        points = [axes.lanes(item)]
     address, items = output.address([lower(index) for index in write.position]), item.detail[1]
-    return Shader(target, output, owns_padding=owns_padding).build(
-        "map",
-        ceil_div(items, THREADS),
-        threads=THREADS,
-        item=item,
-        items=items,
-        stores=[Lanes.at(points, address, value, lower(write.condition)) for points in stores],
-    )
+    stores = [Lanes.at(neighbours, address, value, lower(write.condition)) for neighbours in points]
+    shader = Shader(target, output, owns_padding=owns_padding)
+    if block:
+        shader.share_loops(*(value for lanes in stores for value in lanes.values))
+    return shader.build("map", ceil_div(items, THREADS), threads=THREADS, item=item, items=items, stores=stores)
 
 
 def _block_shape(axes: Axes, value: Expr, patch: tuple[int, int]) -> tuple[Expr, tuple[int, int]] | None:
     """For a large transpose, the operand's contiguous axis; for a window, an axis along which windows overlap."""
     *others, last = axes.variables
-    if sum(part.op == "load" for part in walk(value)) in WINDOW_LOADS:
+    loops = loops_in(value)
+    if len(loops) > 1 or any(loop.op != "fold" for loop in loops):
+        return None
+    if sum(part.op == "load" for part in walk(*loops or [value])) in (LOOPED_LOADS if loops else WINDOW_LOADS):
         is_large = others and min(typical(others[-1].detail[1]), typical(last.detail[1])) >= LANES
         return (others[-1], (1, 1)) if is_large and typical(axes.count) >= MANY_WINDOWS else None
-    if typical(last.detail[1]) < LANES * patch[1] or is_contiguous(value, [last]):
+    if loops or typical(last.detail[1]) < LANES * patch[1] or is_contiguous(value, [last]):
         return None
     long = (axis for axis in others if typical(axis.detail[1]) >= LANES * patch[0])
     return next(((axis, patch) for axis in long if is_contiguous(value, [axis])), None)

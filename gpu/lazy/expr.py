@@ -18,6 +18,7 @@ from gpu.lazy.sizes import always_at_least, always_equal, content, exact_quotien
 
 PREDICATES = {"less", "less_equal", "equal", "is_nan", "is_inf"}
 UNROLLED_STEPS = 32
+UNROLLED_GRID = 16
 
 _serials = itertools.count()
 _interned: WeakValueDictionary[Hashable, "Expr"] = WeakValueDictionary()
@@ -234,12 +235,21 @@ def fresh_variable(extent: int | None = None, dtype: DType = INDEX) -> Expr:
 
 def fold(extents: Sequence[int], initial: Expr, step: Callable[..., Expr]) -> Expr:
     """The last value of `value = step(value, *position)`, run by one thread over a grid in row-major order."""
-    count = math.prod(extents)
-    if is_static(count) and count <= UNROLLED_STEPS:
-        positions = itertools.product(*map(range, extents))
-        return reduce(lambda value, position: step(value, *map(literal, position)), positions, initial)
-    counter, running = fresh_variable(count), fresh_variable(dtype=initial.dtype)
-    return node("fold", (initial, step(running, *unflatten(counter, extents))), initial.dtype, (counter, running))
+    split = len(extents)  # the axes before it are looped over, and the others unrolled
+    for axis in reversed(range(len(extents))):
+        count = math.prod(extents[axis:])
+        if is_static(count) and count <= (UNROLLED_STEPS if count == extents[-1] else UNROLLED_GRID):
+            split = axis
+
+    def unrolled(value: Expr, *outer: Expr) -> Expr:
+        positions = itertools.product(*map(range, extents[split:]))
+        return reduce(lambda so_far, inner: step(so_far, *outer, *map(literal, inner)), positions, value)
+
+    if not split:
+        return unrolled(initial)
+    counter, running = fresh_variable(math.prod(extents[:split])), fresh_variable(dtype=initial.dtype)
+    last = unrolled(running, *unflatten(counter, extents[:split]))
+    return node("fold", (initial, last), initial.dtype, (counter, running))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
@@ -297,3 +307,8 @@ def walk(*roots: Expr) -> Iterator[Expr]:
             seen.add(expr)
             pending.extend(reversed(expr.args))
             yield expr
+
+
+def loops_in(*roots: Expr) -> list[Expr]:
+    """The folds, and the calls of prelude functions that loop: a remainder of floats, a power of integers."""
+    return [x for x in walk(*roots) if x.op in ("fold", *(("fmod", "mod") if x.dtype.is_float else ("pow",)))]

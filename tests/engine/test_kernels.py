@@ -117,3 +117,28 @@ def test_fused_half_precision_rounds_after_each_operator(server):
     model = "g (float16[2] a, float16[2] b) => (y) { total = Add(a, b)  y = Sub(total, b) }"
     a, b = np.float16([1, 60000]), np.float16([4096, 60000])
     assert_same(server.model(model, {"a": a, "b": b}), [np.float16([0, np.inf])], 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "dilations"),
+    [((5, 5), (1, 1), (1, 1)), ((7, 7), (2, 1), (1, 2)), ((13, 3), (1, 2), (1, 1)), ((9, 11), (1, 1), (1, 1))],
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_large_windows_over_a_large_image(either_server, random, kernel, strides, dilations, channels_last):
+    x = random.standard_normal((2, 47, 53, 13) if channels_last else (2, 13, 47, 53), np.float32)
+    window = f"kernel_shape = {list(kernel)}, strides = {list(strides)}, dilations = {list(dilations)}"
+    model = f"""g (float{list(x.shape)} x, float[13, 1, {kernel[0]}, {kernel[1]}] w) => (a, b) {{
+        image = Transpose<perm = {[0, 3, 1, 2] if channels_last else [0, 1, 2, 3]}>(x)
+        a0 = Conv<group = 13, pads = [2, 1, 2, 2], {window}>(image, w)  a = Softmax<axis = 1>(a0)
+        b = MaxPool<pads = [2, 1, 2, 2], {window}>(image)
+    }}"""
+    either_server.agrees(model, {"x": x, "w": random.standard_normal((13, 1, *kernel), np.float32) / 8}, atol=1e-5)
+
+
+def test_a_join_is_made_once_and_not_for_each_tile_of_a_product(server, random):
+    model = """g (float[64, 32] a, float[64, 32] b, float[64, 64] w) => (y) {
+        x = Concat<axis = 1>(a, b)  y = MatMul(x, w)
+    }"""
+    a, b, w = (random.standard_normal((64, n), np.float32) for n in (32, 32, 64))
+    server.agrees(model, {"a": a, "b": b, "w": w}, atol=1e-5)
+    assert server.last["run"]["dispatches"] == 2
