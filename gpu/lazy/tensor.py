@@ -33,6 +33,8 @@ def interned(kind: type[T], *fields: Hashable) -> T:
     found: T | None = _interned.get(key)
     if found is None:
         found = _interned[key] = kind(*fields)  # type: ignore[arg-type]
+    elif found.is_constant and descriptions:
+        found.origin = descriptions[0]  # it may have been made for another model
     return found
 
 

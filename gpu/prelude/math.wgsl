@@ -29,6 +29,15 @@ fn exp_{{ T }}(x: {{ T }}) -> {{ T }} {
     return keep_nan_{{ T }}(x, scaled_exp_{{ T }}(x, 0));
 }
 
+// For x up to 0 that has just been rounded, as in a softmax. The built-in's error is of the same size as that.
+fn exp_of_difference_{{ T }}(x: {{ T }}) -> {{ T }} {
+    {% if single %}
+    return keep_nan_f32(x, select(exp(x), 0.0, x < -87.3));
+    {% else %}
+    return exp_{{ T }}(x);
+    {% endif %}
+}
+
 fn expm1_{{ T }}(x: {{ T }}) -> {{ T }} {
     let parts = exp_parts_{{ T }}(max(x, -40.0));
     let k = i32(parts.y);

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu import dtypes
 from gpu.errors import Invalid, Unsupported
-from gpu.lazy.tensor import Tensor
+from gpu.lazy.tensor import Tensor, in_order
 from gpu.runtime.device import Device, Value
 from gpu.runtime.function import Traced
 from service.graphs.graph import Graph, Node
@@ -57,10 +57,12 @@ class Run:
         def body(inputs: list[Tensor]) -> Traced[None]:
             results = function(*inputs, **settings)
             outputs = [results] if isinstance(results, Tensor) else results
+            for tensor in in_order(outputs):
+                tensor.origin = label
             return Traced(outputs, None, [False] * len(outputs))
 
         assert self.node
-        key = function.__code__, *settings.items()
+        key, label = (function.__code__, *settings.items()), self.node.label
         if key not in self.node.state:
             self.node.state[key] = FunctionWithStrings(body)
         traced: FunctionWithStrings[None] = self.node.state[key]

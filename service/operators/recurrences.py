@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpu.dtypes import INDEX
-from gpu.lazy.expr import Expr, literal
+from gpu.lazy.expr import ZERO, Expr
 from gpu.lazy.host import NotOnHost
-from gpu.lazy.sizes import is_static
+from gpu.lazy.sizes import is_static, parameter
 from gpu.lazy.tensor import Tensor, full
 from gpu.lazy.views import concatenate
 from gpu.runtime.device import Value
 from gpu.runtime.packing import resident
 from service.graphs.running import Run
 from service.operators.registry import operator
-from service.operators.sequences import stacked
+from service.operators.sequences import joined
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,7 +29,7 @@ def recurrent_operator(name: str) -> Callable[[F], F]:
 
 
 class Recurrence(ABC):
-    """A few steps join the surrounding trace. More repeat one cached step, whose number reaches it as data."""
+    """A few steps join the surrounding trace. More repeat a cached stretch, whose start reaches it as data."""
 
     carried: int  # tensors that pass from step to step
     recorded: int  # of those, the first few whose every value is kept
@@ -52,13 +52,18 @@ class Recurrence(ABC):
     def _unrolled(self, steps: int, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
         if not is_static(steps) or steps > MOST_UNROLLED:
             raise NotOnHost
-        tensors = list(self.begin(*inputs))
+        results = self._stretch(ZERO, steps, self.begin(*inputs))
+        return self.finish(inputs, results[: self.carried], results[self.carried :])
+
+    def _stretch(self, first: Expr, steps: int, given: Sequence[Tensor]) -> list[Tensor]:
+        """The carried tensors after some steps, then the histories of those steps."""
+        tensors = list(given)
         histories = [[full((0, *x.shape), 0, x.dtype)] for x in tensors[: self.recorded]]
         for step in range(steps):
-            tensors[: self.carried] = self.advance(literal(step), *tensors)
+            tensors[: self.carried] = self.advance(first + parameter(step), *tensors)
             for history, x in zip(histories, tensors, strict=False):
                 history.append(x.reshape((1, *x.shape)))
-        return self.finish(inputs, tensors[: self.carried], [concatenate(history, 0) for history in histories])
+        return [*tensors[: self.carried], *(concatenate(history, 0) for history in histories)]
 
     def _repeated(self, steps: int, inputs: Sequence[Value | None], run: Run) -> Sequence[Value]:
         def with_gaps(given: Sequence[Tensor]) -> list[Tensor | None]:
@@ -69,17 +74,17 @@ class Recurrence(ABC):
             end = self.carried + self.recorded
             return self.finish(with_gaps(tensors[end:]), tensors[: self.carried], tensors[self.carried : end])
 
-        def advance(step: Tensor, *tensors: Tensor) -> Sequence[Tensor]:
-            return self.advance(step[()].cast(INDEX), *tensors)
+        def stretch(first: Tensor, *tensors: Tensor, count: int) -> Sequence[Tensor]:
+            return self._stretch(first[()].cast(INDEX), count, tensors)
 
         present = [x for x in inputs if x is not None]
         values = run.lazily(lambda *tensors: self.begin(*with_gaps(tensors)), *present)
         values = [resident(run.device, value) for value in values]
-        histories: list[list[Value]] = [[] for _ in range(self.recorded)]
-        for step in range(steps):
-            values[: self.carried] = run.lazily(advance, np.array(step, np.int32), *values)
-            for history, value in zip(histories, values, strict=False):
-                history.append(value)
-        return run.lazily(
-            finish, *values[: self.carried], *(stacked(run, history, 0) for history in histories), *present
-        )
+        stretches, done = [], 0
+        while done < steps:
+            count = MOST_UNROLLED if steps - done >= MOST_UNROLLED else 1
+            results = run.lazily(stretch, np.array(done, np.int32), *values, count=count)
+            values[: self.carried], done = results[: self.carried], done + count
+            stretches.append(results[self.carried :])
+        histories = (joined(run, history, 0) for history in zip(*stretches, strict=True))
+        return run.lazily(finish, *values[: self.carried], *histories, *present)

@@ -75,7 +75,7 @@ class Layer(Recurrence):
             require((lengths >= 0) & (lengths <= steps), "sequence_lens must be from 0 to {}", steps)
         projected = contract(x, weights.permute([2, 0, 1])) + bias
         extras = (extra.reshape((self.directions, 1, extra.shape[1])) for extra in (*set_aside, *peepholes))
-        return *state, _lengths(lengths, steps, batch), projected, state_weights.permute([0, 2, 1]), *extras
+        return *state, _lengths(lengths, steps, batch), projected, state_weights, *extras
 
     def advance(self, step: Expr, *tensors: Any) -> Sequence[Tensor]:
         state, (lengths, projected, weights, *extras) = tensors[: self.carried], tensors[self.carried :]
@@ -83,8 +83,11 @@ class Layer(Recurrence):
             replaced(state[0].shape, 2, projected.shape[3]),
             lambda way, sample, gate: projected[self._time(step, way, lengths[sample]), sample, way, gate],
         )
-        is_active = tabulate((lengths.size, 1), lambda sample, _: step < lengths[sample].cast(INDEX))
-        return list(map(is_active.where, self.cell(current, weights, *state, *extras), state))
+
+        def updated(new: Tensor, old: Tensor) -> Tensor:
+            return tabulate(old.shape, lambda *at: (step < lengths[at[1]].cast(INDEX)).where(new[at], old[at]))
+
+        return list(map(updated, self.cell(current, weights.permute([0, 2, 1]), *state, *extras), state))
 
     def finish(self, inputs: Sequence[Any], state: Sequence[Tensor], histories: Sequence[Tensor]) -> Sequence[Tensor]:
         (history,), dtype = histories, inputs[0].dtype

@@ -79,7 +79,7 @@ _arg_extreme("ArgMin", "min")
 
 def softmax(x: Tensor, axis: int) -> Tensor:
     """In the wide dtype. The powers and their sum are rounded to `x`'s, as in ONNX's definition, short of overflow."""
-    powers = (x.widened() - reduce(x.widened(), "max", [axis])).exp().cast(x.dtype).widened()
+    powers = (x.widened() - reduce(x.widened(), "max", [axis])).call("exp_of_difference").cast(x.dtype).widened()
     exact = total(powers, [axis])
     rounded = exact.cast(x.dtype).widened()
     return powers * (1 / rounded.call("is_inf").where(exact, rounded))

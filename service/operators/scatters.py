@@ -6,9 +6,9 @@ from typing import Literal
 from gpu.dtypes import BOOL, INDEX, INT32, INT64, UINT64
 from gpu.errors import Invalid
 from gpu.lazy.checks import require
-from gpu.lazy.expr import Expr, coordinates, flatten
+from gpu.lazy.expr import Expr, all_of, coordinates, flatten, fold, literal
 from gpu.lazy.scans import scan
-from gpu.lazy.sizes import is_static
+from gpu.lazy.sizes import is_static, typical
 from gpu.lazy.sorting import argsort, search, take_along
 from gpu.lazy.tensor import Scatter, Tensor, Write, full, interned, tabulate
 from gpu.lazy.views import replaced
@@ -19,6 +19,7 @@ from service.operators.registry import operator
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
+MOST_COMPARISONS = 1 << 15
 _FIRST_OPSET = {"max": 18, "min": 18, "mean": 29}
 _ON_BOOLS = {"add": "or", "mul": "and"}
 
@@ -34,6 +35,8 @@ def _scattered(data: Tensor, targets: Tensor, updates: Tensor, axis: int, reduct
         raise Invalid(f"a mean is not defined for {data.dtype}", code="dtype_mismatch")
     if updates.size == 0:
         return data
+    if reduction == "none" and typical(data.size) * typical(updates.shape[axis]) <= MOST_COMPARISONS:
+        return _looked_up(data, targets, updates, axis)
     order = argsort(targets.cast(INT32), axis)
     targets = take_along(targets.cast(INT32), order, axis)
     values = take_along(updates, order.broadcast_to(updates.shape), axis)
@@ -48,6 +51,21 @@ def _scattered(data: Tensor, targets: Tensor, updates: Tensor, axis: int, reduct
     copy = Write(data.shape, everywhere, data[everywhere])
     update = Write(updates.shape, replaced(at, axis, positions[at]), values[at], is_last)
     return interned(Scatter, data.shape, (copy, update))
+
+
+def _looked_up(data: Tensor, targets: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """Each element looks through the updates for its own, which for a few is quicker than sorting them."""
+
+    def element(*at: Expr) -> Expr:
+        def latest(found: Expr, place: Expr) -> Expr:
+            return targets.broadcast_read(replaced(at, axis, place)).cast(INDEX).equals(at[axis]).where(place, found)
+
+        place = fold([updates.shape[axis]], literal(-1), latest)
+        reached = all_of(index < extent for index, extent in zip(replaced(at, axis), others, strict=True))
+        return (reached & (place >= 0)).where(updates[replaced(at, axis, place)], data[at])
+
+    others = replaced(updates.shape, axis)
+    return tabulate(data.shape, element)
 
 
 def _combined(before: Tensor, values: Tensor, targets: Tensor, axis: int, function: str) -> Tensor:

@@ -54,3 +54,11 @@ def test_a_long_loop_lists_only_its_first_dispatches(server):
 def test_an_unclear_value_is_refused(server):
     response = server.post("/ops/Add?explain=maybe", json=ADD)
     assert (response.status_code, response.json()["path"]) == (422, "query.explain")
+
+
+def test_an_operator_that_runs_in_many_plans_is_named_in_each(server):
+    shapes = [9, 1, 2], [1, 3, 2], [1, 3, 3]
+    inputs = [{"dtype": "float32", "shape": shape, "data": {"kind": "constant", "value": 0.1}} for shape in shapes]
+    assert {tuple(kernel["nodes"]) for kernel in explained(server, "/ops/RNN", {"inputs": inputs})["kernels"]} == {
+        ("RNN",)
+    }

@@ -11,9 +11,16 @@ def test_scatter_elements_with_many_duplicates(server, random, reduction):
     server.op_agrees("ScatterElements", data, indices, updates, axis=1, reduction=reduction)
 
 
+@pytest.mark.parametrize("count", [1, 7, 41])
+def test_a_few_updates_need_no_sort_and_the_last_one_wins(either_server, random, count):
+    data, updates = (random.standard_normal(shape, np.float32) for shape in ((4, 5, 3), (1, count, 2)))
+    either_server.op_agrees("ScatterElements", data, random.integers(-5, 5, updates.shape), updates, axis=1)
+    assert either_server.last["run"]["dispatches"] <= 2
+
+
 @pytest.mark.parametrize(("reduction", "dtype"), [("none", np.uint8), ("add", np.float32), ("add", bool)])
 def test_scatter_nd_of_slices(either_server, random, reduction, dtype):
-    data, updates = (random.integers(0, 2, shape).astype(dtype) for shape in ((5, 7, 3), (3, 23, 3)))
+    data, updates = (random.integers(0, 2, shape).astype(dtype) for shape in ((5, 71, 3), (3, 23, 3)))
     indices = random.integers(-5, 5, (3, 23, 2))
     either_server.op_agrees("ScatterND", data, indices, updates, reduction=reduction, oracle=onnx_reference)
 
