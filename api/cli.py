@@ -1,6 +1,7 @@
 """The `shaderserve` command. It imports a subcommand's libraries only once the arguments have been read."""
 
 import inspect
+import io
 import os
 import sys
 from enum import IntEnum
@@ -52,6 +53,8 @@ def _stopped(status: Exit, cause: str) -> Exit:
 
 
 def main() -> Exit:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:
         try:
             return _run(*parse(sys.argv[1:]))

@@ -98,7 +98,7 @@ def test_check_reports_on_each_model(tmp_path):
 
 def test_check_judges_each_case(tmp_path):
     cases = [
-        case([-1], {"data": [1]}, name="right"),
+        case([-1], {"data": [1]}, name="café"),
         case([-1], {"shape": [1]}, name="no data"),
         case([-1], {"data": [2]}, name=HOSTILE),
         case([1], {"data": [-1]}, op="Neg"),
@@ -110,11 +110,12 @@ def test_check_judges_each_case(tmp_path):
     (tmp_path / "one.json").write_text(json.dumps(case([4], {"data": [2]}, op="Sqrt")))
     report = json.loads(shaderserve("check", tmp_path, "--json", "fixtures/Abs.json", status=1).stdout)
     assert (report["passed"], report["shapeOnly"], report["failed"]) == (4, 1, 4)
-    assert [result["case"] for result in report["results"][:4]] == ["right", "no data", HOSTILE, "case 4"]
+    assert [result["case"] for result in report["results"][:4]] == ["café", "no data", HOSTILE, "case 4"]
     reasons = [result["reason"] for result in report["results"] if result["verdict"] == "failed"]
     for reason, cause in zip(reasons, ["it is 1.0, not 2.0", "'axis'", "not JSON", "no cases"], strict=True):
         assert cause in reason
-    assert "../[bold]\\x1b[2J: output 'y'" in shaderserve("check", tmp_path / "abs.JSON", status=1).stdout
+    printed = shaderserve("check", tmp_path / "abs.JSON", status=1, PYTHONIOENCODING="ascii").stdout
+    assert ("../[bold]\\x1b[2J: output 'y'" in printed, "caf\\xe9" in printed) == (True, True)
 
 
 def test_run_prints_and_saves_whatever_the_outputs_are_called(tmp_path):
