@@ -21,7 +21,7 @@ async def warm(pool: Pool, model: Model) -> None:
     """Made-up data may not suit the model, so a failure is not held against it."""
     for length in LENGTHS:
         try:
-            await pool.submit(Job(model.source, _made_up(model, length), tuple(model.interface.outputs)))
+            await pool.submit_to_each(Job(model.source, _made_up(model, length), tuple(model.interface.outputs)))
         except Error as error:
             if isinstance(error, Invalid) and length != LENGTHS[-1]:
                 continue

@@ -84,14 +84,26 @@ class Pool:
     def is_ready(self) -> bool:
         return any(device.worker for device in self.devices)
 
-    async def submit(self, job: Job, timeout: float | None = None) -> Outcome:
+    @property
+    def is_lost(self) -> bool:
+        """Whether every device has failed, and then failed to restart."""
+        return all(device.broken for device in self.devices)
+
+    async def submit_to_each(self, job: Job) -> None:
+        """Each idle device takes one copy. A busy one may leave its copy to another."""
+        copies = (self.submit(job, alone=True) for _ in self.devices)
+        for result in await asyncio.gather(*copies, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    async def submit(self, job: Job, timeout: float | None = None, *, alone: bool = False) -> Outcome:
         """`timeout` can only shorten the server's. Cancelling this frees the work."""
-        if all(device.broken for device in self.devices):
+        if self.is_lost:
             raise Unavailable("no device is working", code="no_device")
         if len(self.queue) >= self.options.queue_size:
             raise QueueFull(f"{len(self.queue)} requests are already waiting for a device; try again shortly")
         loop = asyncio.get_running_loop()
-        ticket = Ticket(job, loop.create_future(), time.perf_counter())
+        ticket = Ticket(job, loop.create_future(), time.perf_counter(), alone)
         self.queue.add(ticket)
         limit = min(timeout or self.options.timeout, self.options.timeout)
         deadline = loop.call_later(limit, self._expire, ticket, limit)
@@ -144,7 +156,7 @@ class Pool:
                     return started.set_exception(error)
                 log.error("Device %d did not restart: %s", state.index, error)
                 state.broken = True
-                if all(device.broken for device in self.devices):
+                if self.is_lost:
                     for ticket in self.queue.waiting:
                         ticket.fail(Unavailable("no device is working", code="no_device"))
                 await asyncio.sleep(RETRY_SECONDS)
