@@ -10,11 +10,9 @@ from collections.abc import Sequence
 import uvicorn
 
 from api.app import App
-from api.context import open_context
 from api.protocol import Protocol
 from api.settings import Settings
-from api.traces import exported_traces
-from api.v2.serving import serving_grpc
+from api.starting import open_app
 from gpu.errors import Unavailable
 from service.models import find_model_files
 
@@ -26,13 +24,8 @@ log = logging.getLogger(__name__)
 async def serve(settings: Settings, models: Sequence[str]) -> None:
     files = find_model_files(models)
     with _listen(settings.host, settings.port) as listener:
-        async with open_context(settings, files) as context, serving_grpc(context):
-            for device in context.pool.devices:
-                log.info("Device %d: %s (%s)", device.index, device.info.name, device.info.backend)
-            for name, path in files.items():
-                log.info("Model %s: %s", name, path)
-            with exported_traces(settings.traces, context.metrics) as traces:
-                await _answer_requests(App(context, traces), listener, settings)
+        async with open_app(settings, files) as app:
+            await _answer_requests(app, listener, settings)
 
 
 async def _answer_requests(app: App, listener: socket.socket, settings: Settings) -> None:
