@@ -18,6 +18,7 @@ import python_multipart
 from fastapi import Request, Response
 
 from api import schemas
+from api.holdings import hold
 from api.tensors import schema as tensor_schemas
 from gpu.errors import Invalid, TooLarge, Unreadable
 from service.limits import Limits, check_limit, limits
@@ -44,6 +45,7 @@ async def read_body(request: Request, limit: int) -> bytes:
         chunks.append(message["body"])
         size, more = size + len(chunks[-1]), message.get("more_body", False)
         _check_size(size, limit)
+        hold(len(chunks[-1]))
     coding = headers.get(b"content-encoding", b"").decode("latin-1").strip().lower()
     if coding in ("", "identity") or not size:
         return b"".join(chunks)
@@ -63,7 +65,11 @@ def _inflated(packed: bytes, limit: int) -> bytes:
         if len(packed) * BEST_COMPRESSION > limit:
             for size in itertools.accumulate(map(len, _inflated_pieces(packed))):
                 _check_size(size, limit)
-        return b"".join(_inflated_pieces(packed))
+        pieces = []
+        for piece in _inflated_pieces(packed):
+            hold(len(piece))
+            pieces.append(piece)
+        return b"".join(pieces)
     except (zlib.error, OSError, EOFError) as error:
         raise Unreadable(f"the body cannot be decompressed: {error}", code="invalid_encoding") from error
 

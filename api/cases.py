@@ -10,6 +10,7 @@ import orjson
 from api.bodies import sized, to_json, validated
 from api.context import Context
 from api.errors import error_body, status_of
+from api.holdings import Holding
 from api.replies import Query, reported, run_job, total_bytes
 from api.schemas import Case, FixtureFile, ModelRun
 from api.tensors.decoding import Decoder, declared_bytes, dtype_at
@@ -73,7 +74,8 @@ async def try_case(context: Context, op: str, document: Any, file: FixtureFile, 
     """The reply to one of the file's cases, or its error, with its name."""
     name = document.get("name") if isinstance(document, dict) else None
     try:
-        reply = await run_case(context, op, validated(Case, document), file.fixture_arrays, query)
+        with Holding():  # a case's tensors are freed before the next
+            reply = await run_case(context, op, validated(Case, document), file.fixture_arrays, query)
     except Error as error:
         reply = error_body(error) | {"status": status_of(error)}
         await asyncio.sleep(0)  # a long run of refusals must not hold up other requests

@@ -1,6 +1,5 @@
 """Gives every failure the same JSON form, and its HTTP status."""
 
-import logging
 from typing import Any
 
 from fastapi import Response
@@ -10,7 +9,7 @@ from starlette.types import Scope
 
 from api.bodies import json_response
 from gpu import errors
-from gpu.errors import Error
+from gpu.errors import Error, as_error
 
 STATUSES: dict[type[Error], int] = {
     errors.Unreadable: 400,
@@ -28,8 +27,6 @@ STATUSES: dict[type[Error], int] = {
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 LONGEST_MESSAGE = 4000
 
-log = logging.getLogger(__name__)
-
 
 def status_of(error: Error) -> int:
     return next(status for kind, status in STATUSES.items() if isinstance(error, kind))
@@ -44,8 +41,6 @@ def error_response(exception: Exception, scope: Scope) -> tuple[Response, str]:
     """The reply, and the error's code."""
     status, headers = None, None
     match exception:
-        case Error():
-            error = exception
         case HTTPException():
             status, headers = exception.status_code, dict(exception.headers or {})
             code = {404: "not_found", 405: "method_not_allowed"}.get(status, "unreadable")
@@ -54,10 +49,7 @@ def error_response(exception: Exception, scope: Scope) -> tuple[Response, str]:
             problem = exception.errors()[0]
             path = ".".join(map(str, problem["loc"]))
             error = errors.Invalid(f"{path}: {problem['msg']}", code="invalid_request", path=path)
-        case MemoryError():
-            error = errors.OutOfMemory("the host ran out of memory")
         case _:
-            log.error("A request failed", exc_info=exception)
-            error = Error("the request failed on a fault in shaderserve; the server's log has the details")
+            error = as_error(exception)
     status = status or status_of(error)
     return json_response(error_body(error), status, HEADERS.get(status, headers)), error.code

@@ -1,5 +1,7 @@
 """Every error that a caller is meant to see. `api.errors` gives each one its HTTP status."""
 
+import logging
+
 
 class Error(Exception):
     """A sentence that names the cause, a code for programs, and the place in the request."""
@@ -57,3 +59,13 @@ class OutOfMemory(Unavailable):
 
 class DeadlineExceeded(Error):
     code = "deadline_exceeded"
+
+
+def as_error(exception: Exception) -> Error:
+    """What to tell the caller. The traceback of a fault goes to the log."""
+    if isinstance(exception, MemoryError):
+        return OutOfMemory("the host ran out of memory")
+    if isinstance(exception, Error) and exception.code != Error.code:
+        return exception
+    logging.getLogger(__name__).error("A request failed", exc_info=exception)
+    return Error("the request failed on a fault in shaderserve; the server's log has the details")

@@ -1,13 +1,12 @@
 """Does jobs on one device. It lives in a worker process."""
 
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpu.errors import Error, OutOfMemory
+from gpu.errors import Error, as_error
 from gpu.runtime.device import Activity, Device, on_host
 from service.batching import Batcher, joined, joined_shape, likeness, part_of
 from service.graphs.graph import Graph
@@ -17,8 +16,6 @@ from service.limits import bytes_of, check_limit
 from service.model_cache import ModelCache
 from service.pool.jobs import Interface, Job, Outcome
 from service.types import HostValue
-
-log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -40,15 +37,8 @@ class Engine:
                 results = run.graph(model.giving(job.outputs), job.inputs, for_host=True)  # type: ignore[arg-type]
                 check_limit("max_result", bytes_of(results), "the result", "bytes")
                 outcome.answer, outcome.host_operators = list(map(_downloaded, results)), list(run.host_operators)
-        except Error as error:
-            if error.code == Error.code:
-                log.exception("a job failed")
-            outcome.error = error
-        except MemoryError:
-            outcome.error = OutOfMemory("the host ran out of memory")
-        except Exception:
-            log.exception("a job failed")
-            outcome.error = Error("the job failed on a fault in shaderserve; the server's log has the details")
+        except Exception as exception:
+            outcome.error = as_error(exception)
         outcome.device_bytes, outcome.seconds = self.device.memory.used, time.perf_counter() - started
         return outcome
 

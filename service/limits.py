@@ -23,6 +23,7 @@ class Limits:
     max_tensors: int = 100_000
     max_rank: int = 32
     max_listed: int = 1 << 26
+    max_held: int = 4 << 30
     max_result: int = 4 << 30
     max_nodes: int = 1_000_000
     max_nesting: int = 32

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pybase64
 
+from api.holdings import hold
 from api.tensors import schema
 from api.tensors.elements import flattened, rounded, to_array
 from gpu.dtypes import BOOL, STRING, Array, DType
@@ -121,6 +122,7 @@ class Decoder:
         if self._spent > self._budget or math.prod(filter(None, shape)) >= 2**56:
             message = f"{path}, {shape}, takes the request's tensors over the limit of {self._budget} bytes"
             raise TooLarge(f"{message} (--max-tensor)", path=path)
+        hold(nbytes)
 
     def _resolved(self, values: Any, path: str) -> Any:
         if not isinstance(values, dict):

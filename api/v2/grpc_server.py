@@ -1,6 +1,6 @@
 """Binds the gRPC methods to grpc.aio, with the key check and the status codes."""
 
-import logging
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -10,10 +10,13 @@ from google.protobuf.message import DecodeError
 from api.access import check_key
 from api.context import Context
 from api.errors import error_body, status_of
+from api.holdings import Holding
+from api.records import CLIENT_GONE, Recorder, identify
 from api.v2.messages import METHODS, SERVICE
 from api.v2.repository import Document
 from api.v2.rpc import PROCEDURES
-from gpu.errors import Error, OutOfMemory, Unreadable
+from gpu.errors import Error, Unreadable, as_error
+from service.logs import request_id
 
 Call = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -34,8 +37,6 @@ CODES = {
 LONGEST_DETAILS = 600  # characters: escaped, they must fit in 8 KiB of trailers
 FINAL = [{"key": "triton_final_response", "value": {"bool_param": True}}]
 
-log = logging.getLogger(__name__)
-
 
 def create_server(context: Context) -> grpc.aio.Server:
     options = {
@@ -50,16 +51,20 @@ def create_server(context: Context) -> grpc.aio.Server:
 class Endpoint:
     def __init__(self, context: Context, name: str) -> None:
         self._context, self._name, self._method = context, name, METHODS[name]
+        self._record = Recorder(context.metrics, context.settings.access_log)
 
     def handler(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Bound as a stream, which is the same on the wire, so that the key is checked before a body is read."""
         return grpc.stream_stream_rpc_method_handler(self._serve)
 
     async def _serve(self, requests: AsyncIterator[bytes], call: Call) -> None:
+        metadata = {key: str(value) for key, value in call.invocation_metadata() or ()}
+        request_id.set(identity := identify(metadata.get("x-request-id")))
+        trailer = "x-request-id", identity
+        call.set_trailing_metadata((trailer,))
         try:
             if self._name not in PROBES:
-                given = (value for key, value in call.invocation_metadata() or () if key == "authorization")
-                check_key(self._context.settings, str(next(given, "")))
+                check_key(self._context.settings, metadata.get("authorization"))
             if self._method.streams:
                 async for request in requests:
                     await call.write(self._method.reply(**await self._streamed(request)).SerializeToString())
@@ -67,7 +72,7 @@ class Endpoint:
             reply = await self._answer(self._parsed(await anext(requests, None)))
         except Error as error:
             code = CODES.get(status_of(error), grpc.StatusCode.INTERNAL)
-            await call.abort(code, str(error)[:LONGEST_DETAILS], (("shaderserve-code", error.code),))
+            await call.abort(code, str(error)[:LONGEST_DETAILS], (("shaderserve-code", error.code), trailer))
         await call.write(self._method.reply(**reply).SerializeToString())
 
     async def _streamed(self, serialised: bytes) -> Document:
@@ -87,12 +92,16 @@ class Endpoint:
             raise Unreadable(f"the request is not a valid message for {self._name}") from error
 
     async def _answer(self, request: Any) -> Document:
+        started, status, code = time.perf_counter(), CLIENT_GONE, None
         try:
-            return await PROCEDURES[self._name](self._context, request)
-        except Error:
-            raise
-        except MemoryError as error:
-            raise OutOfMemory("the host ran out of memory") from error
-        except Exception as error:
-            log.exception("%s failed", self._name)
-            raise Error("the request failed on a fault in shaderserve; the server's log has the details") from error
+            with Holding():
+                reply = await PROCEDURES[self._name](self._context, request)
+            status = 200
+            return reply
+        except Exception as exception:
+            error = as_error(exception)
+            status, code = status_of(error), error.code
+            raise error from None
+        finally:
+            route = f"grpc:{self._name}"
+            self._record(route, "gRPC", self._name, status, code, time.perf_counter() - started)

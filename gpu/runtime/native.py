@@ -4,7 +4,9 @@ wgpu-py checks arguments, builds a callback and wakes a polling thread for each 
 small kernel does. Only this module touches its private names; `pyproject.toml` pins the version.
 """
 
+import copy
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -17,6 +19,16 @@ Launch = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int]]
 Timestamps = Callable[[], tuple[wgpu.GPUQuerySet, int]]  # where the next launch's start and end go
 
 READ, WRITE = lib.WGPUMapMode_Read, lib.WGPUMapMode_Write
+
+
+def _parse_type(declaration: str) -> Any:
+    """cffi parses all of wgpu's typedefs again for each type that it meets, which was most of opening a device."""
+    parser, words = copy.copy(ffi._parser), set(re.findall(r"\w+", declaration))
+    parser._declarations = {key: known for key, known in parser._declarations.items() if key.split()[-1] in words}
+    return parser.parse_type_and_quals(declaration)[0]
+
+
+ffi._parser.parse_type = _parse_type
 
 
 class DeviceLost(BaseException):
