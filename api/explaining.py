@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpu.runtime.profiling import KernelTime
+from gpu.runtime.reports import KernelTime
 
 
 def described(kernel: KernelTime) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from dataclasses import fields
 from pydantic import ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from gpu.runtime.device import DeviceOptions
+from gpu.runtime.reports import DeviceOptions
 from service.limits import Limits
 from service.logs import LogFormat
-from service.pool.pool import PoolOptions
+from service.pool.options import PoolOptions
 
 
 def names_in(listed: str) -> frozenset[str]:
@@ -53,6 +53,9 @@ class Settings(BaseSettings):
     )
     model_cache: ByteSize = Field(
         ByteSize(PoolOptions.model_cache_bytes), gt=0, description="host memory for models sent in requests"
+    )
+    max_held: ByteSize = Field(
+        ByteSize(Limits.max_held), description="the most that the bodies and inputs of all requests in flight may take"
     )
     max_result: ByteSize = Field(ByteSize(Limits.max_result), description="the most that a run's results may take")
     max_listed: int = Field(Limits.max_listed, ge=1, description="elements that a reply may list as JSON values")

@@ -1,1 +1,5 @@
 """Real models, and measurements on them."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from gpu.errors import Error, as_error
-from gpu.runtime.device import Activity, Device, on_host
+from gpu.runtime.device import Device, on_host
+from gpu.runtime.reports import Activity
 from service.batching import Batcher, joined, joined_shape, likeness, part_of
 from service.graphs.graph import Graph
 from service.graphs.loading import Retired

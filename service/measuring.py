@@ -1,39 +1,17 @@
 """Profiles and tunes a model."""
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-import numpy as np
-
 from gpu.compiler.tiles import GPU_TILES, Problem, Tile, candidates
-from gpu.dtypes import STRING, Array
-from gpu.errors import Invalid, TooLarge, Unsupported
-from gpu.runtime.device import Activity, Device
-from gpu.runtime.profiling import KernelTime
+from gpu.dtypes import Array
+from gpu.runtime.device import Device
+from gpu.runtime.reports import Activity, KernelTime
 from service.graphs.graph import Graph
 from service.graphs.running import Run
-from service.names import suggestion
 
 REPEATS = 3
-
-
-def made_up_inputs(graph: Graph, sizes: Mapping[str, int], budget: int) -> dict[str, Array]:
-    """All ones, which suits indices and masks. A dimension that `sizes` does not name is 1."""
-    required = {name: declared for name, declared in graph.inputs.items() if not declared.optional}
-    known = {size for declared in required.values() for size in declared.shape or () if isinstance(size, str)}
-    for name in sizes.keys() - known:
-        raise Invalid(f"the model has no dimension {name!r}{suggestion(name, sorted(known))}")
-    inputs = {}
-    for name, declared in required.items():
-        if declared.shape is None or declared.dtype is None or declared.dtype is STRING:
-            raise Unsupported(f"input {name!r} is not a numeric tensor of known rank, so none can be made up")
-        shape = [size if isinstance(size, int) else sizes.get(size or "", 1) for size in declared.shape]
-        if (budget := budget - math.prod(filter(None, shape)) * declared.dtype.itemsize) < 0:
-            raise TooLarge(f"input {name!r}, {shape}, is too large to make up (--max-tensor)")
-        inputs[name] = np.ones(shape, declared.dtype.numpy)
-    return inputs
 
 
 def profile(device: Device, graph: Graph, inputs: Mapping[str, Array]) -> list[KernelTime]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from api.commands.printing import print_json, print_table
 from api.settings import Settings
-from gpu.errors import Unavailable
-from gpu.runtime.adapters import AdapterInfo, adapters, choose_adapters
+from gpu.runtime.adapters import adapters, choose_adapters
+from gpu.runtime.reports import AdapterInfo
 
 FEATURES = {"shader-f64": "float64", "shader-int64": "int64", "subgroup": "subgroups", "timestamp-query": "timestamps"}
 DRIVERS = """A GPU needs its Vulkan driver. On Debian and Ubuntu:
@@ -40,11 +40,7 @@ def devices(settings: Settings, json: bool) -> None:
 
 
 def chosen_adapters(settings: Settings) -> list[AdapterInfo]:
-    chosen = choose_adapters(adapters(), settings.device)
-    for info in chosen:
-        if info.software and settings.require_gpu:
-            raise Unavailable(f"a GPU is required, but {info.name} is a software adapter", code="no_device")
-    return chosen
+    return choose_adapters(adapters(), settings.device, settings.require_gpu)
 
 
 def _advise() -> None:

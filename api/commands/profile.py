@@ -15,8 +15,8 @@ from api.commands.text import counted
 from api.explaining import described
 from api.settings import Settings
 from gpu.runtime.device import Device
-from gpu.runtime.profiling import MOST_TIMED, KernelTime
-from service import measuring
+from gpu.runtime.reports import MOST_TIMED, KernelTime
+from service import made_up, measuring
 from service.graphs.graph import Graph
 from service.graphs.loading import ModelSource, load_graph
 from service.models import Model
@@ -59,7 +59,7 @@ def prepared(
     with working("Loading"):
         graph = load_graph(file.path)
     if not inputs:
-        return device, graph, measuring.made_up_inputs(graph, dict(sizes), settings.max_tensor)
+        return device, graph, made_up.with_sizes(graph.inputs, dict(sizes), settings.max_tensor)
     loaded = Model(ModelSource(file.name, None), Interface(graph.inputs, dict(graph.outputs)))
     job = model_job(loaded, request.for_model(loaded.interface), settings.max_tensor)
     return device, graph.only(job.outputs), job.inputs or {}

@@ -1,7 +1,7 @@
 // Reads the latency histogram of operator and model calls from Prometheus text.
 
 const SAMPLE = /^shaderserve_request_seconds_(bucket|sum|count)\{(?:le="(.*?)",)?route="(.*)"\} (\S+)$/gm;
-const RUNS_WORK = /^\/ops\/\{op\}$|\/run$|\/infer$/; // so never the routes that the page polls
+const RUNS_WORK = /^\/ops\/\{op\}$|\/run$|\/infer$|Infer$/; // so never the routes that the page polls
 
 /** `within` maps a bound in seconds to the number of calls that took no longer. */
 export function readHistogram(metrics) {

@@ -9,12 +9,10 @@ import pybase64
 
 from gpu import dtypes
 from gpu.dtypes import STRING, Array, DType
-from gpu.errors import TooLarge
 from service.types import HostValue
 
 Encoding = Literal["values", "base64"]
 
-MOST_LISTED = 1 << 27  # elements; as text they take several times their own memory
 EXACT_IN_JSON = 2**53
 
 
@@ -33,10 +31,6 @@ def encode(value: HostValue, encoding: Encoding) -> Any:
 
 
 def listed(flat: Array, dtype: DType) -> Any:
-    if flat.size > MOST_LISTED:
-        raise TooLarge(
-            f"an output has {flat.size} elements, and a reply lists at most {MOST_LISTED}; use ?encoding=base64"
-        )
     if dtype is STRING:
         return flat.tolist()
     flat = flat.astype(np.uint8 if dtype.kind == "bool" else dtype.wide.numpy, copy=False)

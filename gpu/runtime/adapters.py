@@ -2,38 +2,23 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import cache
 
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from gpu.errors import Unavailable
+from gpu.runtime.reports import INSTALL_ADVICE, AdapterInfo
 from gpu.runtime.vulkan import device_uuids
 
 _BEST_FIRST = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
-INSTALL_ADVICE = (
-    "install your GPU's Vulkan driver, or Mesa's (on Debian and Ubuntu: sudo apt-get install mesa-vulkan-drivers)"
-)
-
-# Mesa's selection layer orders adapters by the display, differently for each caller, and complains if there is none.
-os.environ.setdefault("NODEVICE_SELECT", "1")
-# OpenGL has no 64-bit types, so it is never a candidate.
-set_instance_extras(backends=["Vulkan", "Metal", "DX12"])
 
 
-@dataclass(frozen=True)
-class AdapterInfo:
-    index: int
-    name: str
-    backend: str
-    driver: str
-    software: bool
-    uuid: str = ""  # empty unless it is known, and is this adapter's alone
-
-    @property
-    def identity(self) -> str:
-        """For `choose_adapters`. Indices shift when a GPU drops out."""
-        return self.uuid or str(self.index)
+@cache
+def _load_drivers() -> None:
+    # Mesa's selection layer orders adapters by the display, differently for each caller, and complains of none.
+    os.environ.setdefault("NODEVICE_SELECT", "1")
+    set_instance_extras(backends=["Vulkan", "Metal", "DX12"])  # OpenGL has no 64-bit types
 
 
 def adapters() -> dict[AdapterInfo, wgpu.GPUAdapter]:
@@ -43,6 +28,7 @@ def adapters() -> dict[AdapterInfo, wgpu.GPUAdapter]:
         kind = adapter.info["adapter_type"]
         return _BEST_FIRST.index(kind if kind in _BEST_FIRST else "Unknown"), adapter.info["backend_type"] != "Vulkan"
 
+    _load_drivers()
     found = sorted(wgpu.gpu.enumerate_adapters_sync(), key=preference)
     if not found:
         raise Unavailable(f"no adapter was found; {INSTALL_ADVICE}", code="no_device")
@@ -57,7 +43,7 @@ def adapters() -> dict[AdapterInfo, wgpu.GPUAdapter]:
     }
 
 
-def choose_adapters(found: Iterable[AdapterInfo], wanted: str) -> list[AdapterInfo]:
+def choose_adapters(found: Iterable[AdapterInfo], wanted: str, require_gpu: bool = False) -> list[AdapterInfo]:
     """`wanted` has indices or UUIDs, with commas between. With none: every GPU, or else one software adapter."""
     found = list(found)
     known = {key: info for info in found for key in (str(info.index), info.uuid) if key}
@@ -67,7 +53,11 @@ def choose_adapters(found: Iterable[AdapterInfo], wanted: str) -> list[AdapterIn
             listed = "; ".join(f"{i.index} is {i.name}{i.uuid and f' with the UUID {i.uuid}'}" for i in found)
             raise Unavailable(f"there is no device {word!r}: {listed}", code="no_device")
         chosen.append(info)
-    return list(dict.fromkeys(chosen)) or [info for info in found if not info.software] or found[:1]
+    chosen = list(dict.fromkeys(chosen)) or [info for info in found if not info.software] or found[:1]
+    for info in chosen:
+        if info.software and require_gpu:
+            raise Unavailable(f"a GPU is required, but {info.name} is a software adapter", code="no_device")
+    return chosen
 
 
 def _uuids_of(names: list[str]) -> list[str]:

@@ -3,10 +3,9 @@
 import dataclasses
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -19,7 +18,7 @@ from gpu.errors import DeadlineExceeded, Error
 from gpu.runtime.adapters import adapters
 from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
 from gpu.runtime.native import READ, Queue
-from gpu.runtime.profiling import MOST_TIMED, KernelTime
+from gpu.runtime.reports import Activity, DeviceOptions
 from gpu.runtime.tuning import load_tiles
 
 MOST_PIPELINES = 2048
@@ -37,33 +36,6 @@ _SUBGROUP_SIZE = """
 @group(0) @binding(0) var<storage, read_write> lanes: u32;
 @compute @workgroup_size(1) fn main(@builtin(subgroup_size) size: u32) { lanes = size; }
 """
-
-
-@dataclass(frozen=True)
-class DeviceOptions:
-    memory_bytes: int = 8 << 30
-    tensor_bytes: int = 2**31 - 256  # addresses are 32-bit
-    portable: bool = False  # WebGPU's default limits and the kernels shaped for GPUs, whatever the adapter
-
-
-@dataclass(slots=True)
-class Activity:
-    """What the device has done since this was last reset."""
-
-    dispatches: int = 0
-    seconds: dict[str, float] = field(default_factory=dict)
-    cache: defaultdict[tuple[str, bool], int] = field(
-        default_factory=lambda: defaultdict(int)
-    )  # by cache, and whether it was a hit
-    kernels: list[KernelTime] | None = None  # a list asks for each dispatch to be timed
-
-    @property
-    def wants_times(self) -> bool:
-        return self.kernels is not None and len(self.kernels) < MOST_TIMED
-
-    def spend(self, **stages: float) -> None:
-        for stage, seconds in stages.items():
-            self.seconds[stage] = self.seconds.get(stage, 0) + seconds
 
 
 class Device:

@@ -16,11 +16,12 @@ from gpu.compiler.storage import Storage
 from gpu.errors import TooLarge
 from gpu.lazy.sizes import Bindings, ceil_div, evaluate
 from gpu.lazy.tensor import Constant, Tensor
-from gpu.runtime.device import Activity, Device, DeviceArray, Value
+from gpu.runtime.device import Device, DeviceArray, Value
 from gpu.runtime.lifetimes import assign_slots, lifetimes
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, STORAGE, UNIFORM, UPLOAD, Buffer, round_up
 from gpu.runtime.native import READ, WRITE, DeviceLost, unmap
-from gpu.runtime.profiling import MOST_TIMED, KernelTime, Stopwatch
+from gpu.runtime.profiling import Stopwatch
+from gpu.runtime.reports import MOST_TIMED, Activity, KernelTime
 
 GRID_WIDTH = 65535
 SPIN_SECONDS = 300e-6

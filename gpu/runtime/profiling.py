@@ -1,25 +1,11 @@
 """Times each dispatch on the device, with timestamp queries."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import wgpu
 
-from gpu.compiler.tiles import Problem
 from gpu.errors import Unsupported
 
 MOST_QUERIES = 4096  # in one set
-MOST_TIMED = 5000  # dispatches of one run; a long loop has far more
-
-
-@dataclass(frozen=True)
-class KernelTime:
-    kernel: str
-    origins: tuple[str, ...]
-    source: str
-    grid: tuple[int, int]
-    problem: Problem | None
-    seconds: float
 
 
 class Stopwatch:

@@ -9,7 +9,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from gpu.compiler.tiles import Problem, Tile
-from gpu.runtime.adapters import AdapterInfo
+from gpu.runtime.reports import AdapterInfo
 
 
 def _file(info: AdapterInfo) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu.errors import Error, NotFound
-from gpu.runtime.device import Activity
+from gpu.runtime.reports import Activity
 from service.graphs.loading import ModelSource
 from service.types import HostValue, ValueType
 

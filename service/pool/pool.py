@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gpu.errors import DeadlineExceeded, Error, QueueFull, Unavailable
-from gpu.runtime.adapters import INSTALL_ADVICE, AdapterInfo
-from gpu.runtime.device import Activity, DeviceOptions
+from gpu.runtime.reports import INSTALL_ADVICE, Activity, AdapterInfo
 from service.graphs.loading import ModelSource
 from service.pool.jobs import Job, ModelMissing, Outcome
+from service.pool.options import PoolOptions
 from service.pool.process import WorkerProcess, lost_worker
 from service.pool.tickets import Ticket, TicketQueue
 
@@ -22,18 +22,6 @@ GRACE_SECONDS = 1
 SENT_ONCE_FROM = 1 << 12  # bytes: a larger model goes to a worker only when it asks
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class PoolOptions:
-    device: DeviceOptions = field(default_factory=DeviceOptions)
-    adapters: str = ""  # as `choose_adapters` takes them
-    require_gpu: bool = False
-    queue_size: int = 256
-    timeout: float = 120
-    model_cache_bytes: int = 2 << 30
-    max_batch: int = 64
-    padded_models: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False)
@@ -61,12 +49,9 @@ class Pool:
     async def __aenter__(self) -> Self:
         try:
             chosen = await self._add_device(self.options.adapters)
-            software = next((info.name for info in chosen if info.software), None)
-            if software and self.options.require_gpu:
-                raise Unavailable(f"a GPU is required, but {software} is a software adapter", code="no_device")
-            if software and not self.options.adapters:
+            if (first := chosen[0]).software and not self.options.adapters:
                 log.warning(
-                    "No GPU found: running on the software adapter %s. For speed, %s.", software, INSTALL_ADVICE
+                    "No GPU found: running on the software adapter %s. For speed, %s.", first.name, INSTALL_ADVICE
                 )
             await asyncio.gather(*(self._add_device(other.identity) for other in chosen[1:]))
             self.devices.sort(key=lambda device: device.index)
@@ -162,10 +147,7 @@ class Pool:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _open_device(self, worker: WorkerProcess, wanted: str) -> list[AdapterInfo]:
-        options = self.options
-        opening = worker.ask(
-            (dict(os.environ), wanted, options.device, options.model_cache_bytes, options.padded_models)
-        )
+        opening = worker.ask((dict(os.environ), replace(self.options, adapters=wanted)))
         try:
             found: list[AdapterInfo] | Error = await asyncio.wait_for(opening, START_SECONDS)
         except TimeoutError as error:

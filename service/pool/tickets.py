@@ -19,7 +19,7 @@ class Ticket:
     job: Job
     done: asyncio.Future[Outcome]
     queued_at: float
-    alone: bool = False  # it was in a batch whose worker died, so it may be the cause
+    alone: bool = False  # it is a copy meant for one device, or was in a batch whose worker died and may be why
 
     def fail(self, error: Error) -> None:
         if not self.done.done():

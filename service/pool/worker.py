@@ -12,6 +12,7 @@ from gpu.errors import Error
 from gpu.runtime.adapters import adapters, choose_adapters
 from gpu.runtime.device import Device
 from service.engine import Engine
+from service.graphs.schemas import versions
 from service.logs import configure_logs
 from service.pool.channel import HEADER, Arena, remaining_bytes
 
@@ -40,12 +41,13 @@ def main() -> None:
         requests.unpack(header, incoming.read(remaining_bytes(header)), copy=False)
         for header in iter(lambda: incoming.read(HEADER.size), b"")
     )
-    environment, wanted, options, *engine_options = next(messages)
+    versions()  # the server is still starting, so this time is free
+    environment, options = next(messages)
     os.environ.update(environment)  # it has the limits and the log format, which may have been set after the launch
     configure_logs()
     try:
-        chosen = choose_adapters(adapters(), wanted)
-        engine = Engine(Device(chosen[0].index, options), *engine_options)
+        chosen = choose_adapters(adapters(), options.adapters, options.require_gpu)
+        engine = Engine(Device(chosen[0].index, options.device), options.model_cache_bytes, options.padded_models)
     except Error as error:
         connection.sendall(replies.pack(error))
         return

@@ -13,7 +13,8 @@ import pytest
 
 from gpu.errors import Unavailable
 from gpu.runtime import adapters
-from gpu.runtime.adapters import AdapterInfo, choose_adapters
+from gpu.runtime.adapters import choose_adapters
+from gpu.runtime.reports import AdapterInfo
 from tests.api.test_pool import ABS, eventually
 from tests.harness import ROOT, as_model, assert_same, command, running_server
 

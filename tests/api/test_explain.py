@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from gpu.runtime.profiling import MOST_TIMED
+from gpu.runtime.reports import MOST_TIMED
 
 HEAD = '<ir_version: 10, opset_import: ["": 21]> '
 LAYER = """g (float[N, 8] x, float[8, 8] w) => (y) <float[2] halves = {0.5, 0.5}, int64[1] four = {4}> {

@@ -1,12 +1,13 @@
 import gzip
 import json
+import socket
 import zlib
 
 import numpy as np
 import onnx
 import pytest
 
-from tests.api.test_pool import ABS, worker_of
+from tests.api.test_pool import ABS, eventually, worker_of
 from tests.harness import Refused, as_model, assert_same, running_server
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "own": 1]>'
@@ -145,3 +146,20 @@ def test_deep_nesting_ends_no_process(server):
 def test_repeated_strings_count_by_their_length(server):
     many = {"dtype": "string", "shape": [10**7], "data": {"kind": "constant", "value": "a" * 10**5}}
     assert server.post("/ops/Identity", json={"inputs": [many]}).status_code == 413
+
+
+def test_large_requests_in_flight_share_a_limit_that_small_ones_and_lone_ones_pass():
+    def generated(count):
+        return {"inputs": [{"dtype": "float32", "shape": [count], "data": {"kind": "constant", "value": 1}}]}
+
+    def is_refused_beside_an_upload():
+        """If the two come in the other order, it is the upload that is refused."""
+        with socket.create_connection((server.base_url.host, server.base_url.port)) as upload:
+            upload.sendall(b"POST /ops/Abs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000\r\n\r\n")
+            upload.sendall(bytes(4 << 20))
+            assert server.post("/ops/ReduceSum", json=generated(200_000)).status_code == 200
+            return server.post("/ops/ReduceSum", json=generated(500_000)).json().get("code") == "memory_full"
+
+    with running_server("--max-held=4MB") as server:
+        eventually(is_refused_beside_an_upload)
+        eventually(lambda: server.post("/ops/ReduceSum", json=generated(2_000_000)).status_code == 200)

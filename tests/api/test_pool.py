@@ -133,3 +133,10 @@ def test_device_memory_stays_within_its_budget():
         with pytest.raises(Refused, match=r"503 .*do not fit"):
             server.op("Neg", np.ones(3_000_000, np.float32))
         assert_same(server.op("Neg", np.float32(1)), np.float32(-1))
+
+
+def test_the_listening_process_loads_no_driver(server):
+    server.op("Abs", np.float32([-1]))
+    assert not [
+        region.path for region in psutil.Process(server.process.pid).memory_maps() if "libvulkan" in region.path
+    ]

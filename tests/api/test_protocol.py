@@ -294,3 +294,14 @@ SIZES = st.integers(-1, 9) | st.sampled_from([2**31, 2**63, 2**64])
 )
 def test_no_framing_is_a_server_error(server, change, tail, length):
     assert framed(server, change, tail, length).status_code in (200, 400, 413, 422)
+
+
+def test_grpc_calls_have_an_id_and_are_counted(server):
+    sample = 'requests_total{route="grpc:ModelMetadata",status="%d"}'
+    metadata, before = [*KEY.items(), ("x-request-id", "mine")], [server.metric(sample % n) for n in (200, 404)]
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        describe = tritonclient.grpc.service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelMetadata
+        for name in ("echo", "unknown"):
+            call = describe.future(tritonclient.grpc.service_pb2.ModelMetadataRequest(name=name), metadata=metadata)
+            assert dict(call.trailing_metadata())["x-request-id"] == "mine"
+    assert [server.metric(sample % n) - 1 for n in (200, 404)] == before

@@ -9,8 +9,9 @@ import pytest
 import wgpu
 
 from gpu.errors import Unsupported
-from gpu.runtime.device import Device, DeviceOptions
+from gpu.runtime.device import Device
 from gpu.runtime.plan import HOT_RUNS
+from gpu.runtime.reports import DeviceOptions
 from service.graphs.loading import load_graph
 from service.graphs.running import Run
 from tests.harness import as_model, assert_same, one_node, onnx_runtime

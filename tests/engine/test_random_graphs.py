@@ -10,9 +10,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from gpu.runtime.device import Device, DeviceOptions
+from gpu.runtime.device import Device
 from gpu.runtime.memory import UPLOAD
 from gpu.runtime.native import mapped_bytes
+from gpu.runtime.reports import DeviceOptions
 from service.graphs.loading import load_graph
 from service.graphs.running import Run
 from tests.harness import assert_same, onnx_runtime

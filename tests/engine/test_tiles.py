@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gpu.compiler.tiles import GPU_TILES, Problem, candidates
-from gpu.runtime.device import Device, DeviceOptions
+from gpu.runtime.device import Device
+from gpu.runtime.reports import DeviceOptions
 from service.graphs.loading import load_graph
 from service.graphs.running import Run
 from service.measuring import profile
