@@ -15,6 +15,8 @@ from gpu.runtime.memory import STORAGE
 from service.graphs.loading import load_graph
 from service.measuring import profile
 
+ROUNDS = 10
+
 
 def _kernel_seconds(nodes: str, feeds: Feeds) -> float:
     text = f'<ir_version: 10, opset_import: ["": 17]> g ({", ".join(feeds)}) => (y) {{ {nodes} }}'
@@ -35,11 +37,11 @@ def bandwidth(selected: Selected) -> Iterator[Row]:
     for name, (nodes, moved) in cases.items():
         if selected(work := f"bandwidth {name}"):
             feeds = {"x": x, "other": x, "row": x[0]}
-            copy = 2 * x.nbytes / _kernel_seconds("y = Neg(x)", feeds)
-            rate = moved * x.nbytes / _kernel_seconds(nodes, feeds)
-            yield Row(
-                work, f"{rate / 1e9:.1f} GB/s, copy {copy / 1e9:.1f} GB/s: {rate / copy:.0%}", "70%", rate >= 0.7 * copy
-            )
+            rounds = [[_kernel_seconds(work, feeds) for work in ("y = Neg(x)", nodes)] for _ in range(ROUNDS)]
+            copying, working = map(min, zip(*rounds, strict=True))
+            copy, rate = 2 * x.nbytes / copying, moved * x.nbytes / working
+            figure = f"{rate / 1e9:.1f} GB/s, copy {copy / 1e9:.1f} GB/s: {rate / copy:.0%}"
+            yield Row(work, figure, "70%", rate >= 0.7 * copy)
 
 
 def product(selected: Selected) -> Iterator[Row]:

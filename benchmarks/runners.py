@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 import onnxruntime_ep_webgpu
 
+from gpu.runtime.cores import spread_compute_threads
 from gpu.runtime.device import Device
 from service.engine import Engine
 from service.graphs.loading import ModelSource
@@ -62,7 +63,9 @@ def _session(model: Path | bytes, *, capture: bool, gpu_only: bool) -> onnxrunti
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would take the cores from our turn
     settings = {"enableInt64": "1", "enableGraphCapture": str(int(capture)), "powerPreference": "high-performance"}
     options.add_provider_for_devices([_peer_device()], settings)
-    return onnxruntime.InferenceSession(model, options, enable_fallback=False)
+    session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
+    spread_compute_threads()  # the peer gets the same help on a software adapter
+    return session
 
 
 def peer(model: Path | bytes, *, gpu_only: bool = False) -> Runner:

@@ -16,6 +16,7 @@ from gpu.compiler.target import Target
 from gpu.dtypes import Array
 from gpu.errors import DeadlineExceeded, Error
 from gpu.runtime.adapters import adapters
+from gpu.runtime.cores import spread_compute_threads
 from gpu.runtime.memory import DOWNLOAD, Buffer, Memory, round_up
 from gpu.runtime.native import READ, Queue
 from gpu.runtime.reports import Activity, DeviceOptions
@@ -64,6 +65,8 @@ class Device:
         )
         if self.info.software and self.target.subgroups and not options.portable:
             self.target = dataclasses.replace(self.target, cpu_lanes=self._subgroup_size())
+        if self.info.software:
+            spread_compute_threads()
         self.layout = cache(self._layout)
         self._pipelines: LRUCache[str, wgpu.GPUComputePipeline] = LRUCache(MOST_PIPELINES)
 

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import time
@@ -140,3 +141,13 @@ def test_the_listening_process_loads_no_driver(server):
     assert not [
         region.path for region in psutil.Process(server.process.pid).memory_maps() if "libvulkan" in region.path
     ]
+
+
+@pytest.mark.skipif(not psutil.LINUX or psutil.cpu_count() < 2, reason="needs Linux and two cores")
+def test_the_compute_threads_of_a_software_adapter_share_no_core():
+    with running_server(LP_NUM_THREADS="2") as server:
+        if not server.get("/health").json()["devices"][0]["software"]:
+            pytest.skip("needs a software adapter")
+        found = {frozenset(os.sched_getaffinity(thread.id)) for thread in worker_of(server).threads()}
+    first, second = found - {frozenset(os.sched_getaffinity(0))}
+    assert first.isdisjoint(second)
