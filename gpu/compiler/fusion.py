@@ -10,7 +10,7 @@ from gpu.compiler.target import Target
 from gpu.dtypes import INDEX
 from gpu.lazy.expr import ZERO, Expr, coordinates, loops_in, walk
 from gpu.lazy.reductions import LONGEST_ROW
-from gpu.lazy.sizes import typical
+from gpu.lazy.sizes import always_equal, typical
 from gpu.lazy.tensor import (
     Constant,
     Contract,
@@ -225,7 +225,7 @@ class _Fusion:
         read_once = all(use.space and use.space <= _variables(use.position) for use in uses) or not group.space
         if loops_in(tensor.body):
             return read_once and len(uses) == 1 and not group.stages and group.is_simple
-        from_buffers = all(isinstance(source, Input) or source.is_constant for source in tensor.sources)
+        from_buffers = all(isinstance(x, Input) or x.is_constant or always_equal(x.size, 1) for x in tensor.sources)
         return read_once or tensor in self.statistics or (from_buffers and self.cost(tensor) <= CHEAP)
 
     def _can_stage(self, stage: Reduce, uses: list[Use]) -> bool:

@@ -72,7 +72,7 @@ def operation(expr: Expr, operands: Sequence[str]) -> str:
         operands[1] = f"opaque_{dtype.wgsl}({operands[1]})" if expr.args[0] is not expr.args[1] else operands[1]
     text = call(expr.op, source, *operands)
     if dtype.is_float and dtype.bits < 32 and expr.op not in _EXACT:
-        return decode(encode(text, dtype), dtype)  # so that a result does not depend on what was fused
+        return _rounded(text, dtype)  # so that a result does not depend on what was fused
     return _wrapped(text, dtype) if expr.op in _WRAPPING else text
 
 
@@ -100,6 +100,10 @@ def _could_cancel(expr: Expr) -> bool:
     return bool(parts(left) & parts(right))
 
 
+def _rounded(text: str, dtype: DType) -> str:
+    return f"rounded_float16({text})" if dtype is FLOAT16 else decode(encode(text, dtype), dtype)
+
+
 def _wrapped(text: str, dtype: DType) -> str:
     return f"extractBits({text}, 0u, {dtype.bits}u)" if dtype.is_integer and dtype.bits < 32 else text
 
@@ -112,7 +116,7 @@ def _cast(text: str, source: DType, dtype: DType) -> str:
     if dtype is INDEX and source.is_integer and source.wgsl != "i32":
         return f"index_from_{source.wgsl}({text})"
     if dtype.is_float and dtype.bits < 32:
-        return decode(encode(unrounded(text, source), dtype), dtype)
+        return _rounded(unrounded(text, source), dtype)
     if source.wgsl in ("i32", "u32") and dtype.wgsl in ("i64", "u64"):
         return f"{dtype.wgsl}(extend_{source.wgsl}({text}))"
     kind = "i32" if dtype.bits < 32 else dtype.wgsl  # 8 and 16 bits wrap, from floats too

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpu.dtypes import INT32
 from gpu.lazy.expr import TRUE, Expr, coordinates, literal
+from gpu.lazy.sizes import is_static
 from gpu.lazy.tensor import Position, Scatter, Tensor, Write, interned, tabulate
 from gpu.lazy.views import replaced, strided
 
@@ -36,6 +37,8 @@ def scan(x: Tensor, axis: int, combine: Combine, *, segments: Tensor | None = No
             chosen = (last < offset).where(chosen, running)
         return chosen
 
+    if is_static(length) and length <= 2 * block:
+        block = length  # one pass in place of three
     if length <= block:
         return tabulate(x.shape, lambda *at: within_block(at, literal(0), at[axis]))
     count = (length - 1) // block  # the last block carries into nothing

@@ -46,6 +46,15 @@ fn encode_float16(x: f32) -> u32 {
     return code | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
 
+// To the nearest float16. Adding 2^13 times the leading power of two leaves room for just its digits.
+fn rounded_float16(x: f32) -> f32 {
+    let bits = magnitude_f32(x);
+    let shifter = bitcast<f32>(clamp(bits & 0x7f800000u, 0x38800000u, 0x47800000u) + (13u << 23u));
+    let nearest = bitcast<u32>(opaque_f32(bitcast<f32>(bits) + shifter) - shifter);
+    let overflows = bits - 0x477ff000u <= 0x7f800000u - 0x477ff000u;
+    return bitcast<f32>(select(nearest, 0x7f800000u, overflows) | (bitcast<u32>(x) ^ bits));
+}
+
 fn encode_bfloat16(x: f32) -> u32 {
     let bits = bitcast<u32>(x);
     return select(drop_bits(bits, 16u), (bits >> 16u) | nan_payload(x, 7u), is_nan_f32(x));

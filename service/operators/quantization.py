@@ -2,10 +2,10 @@
 
 from gpu.dtypes import FLOAT32, INT32, UINT8, DType
 from gpu.errors import Invalid
-from gpu.lazy.reductions import reduce
+from gpu.lazy.reductions import LONGEST_ROW, reduce
 from gpu.lazy.sizes import ceil_div
 from gpu.lazy.tensor import Tensor, tabulate
-from gpu.lazy.views import replaced
+from gpu.lazy.views import concatenate, replaced, strided
 from service.operators.axes import along, axis_in, expect_shape
 from service.operators.casting import E8M0, saturated
 from service.operators.registry import operator
@@ -90,7 +90,19 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = reduce(x, "min", range(x.rank)).minimum(0), reduce(x, "max", range(x.rank)).maximum(0)
+    low, high = _extremes(x)
+    low, high = low.minimum(0), high.maximum(0)
     scale = high.equals(low).where(1, (high - low) / 255)
-    zero_point = quantized(-low / scale, None, UINT8)
-    return quantized(x / scale, zero_point, UINT8), scale.reshape(()), zero_point.reshape(())
+    both = concatenate([scale, quantized(-low / scale, None, UINT8).cast(x.dtype)], 0)  # one dispatch makes the two
+    scale, zero_point = (strided(both, 0, place, 1).reshape(()) for place in range(2))
+    return quantized(x / scale, zero_point, UINT8), scale, zero_point.cast(UINT8)
+
+
+def _extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest element. Of a large tensor, a first pass finds both in each row."""
+    lows = highs = x
+    if x.rank > 1 and x.size > LONGEST_ROW:
+        signed = tabulate((2, *x.shape), lambda side, *at: side.equals(0).where(-x[at], x[at]))
+        peaks = reduce(signed, "max", [x.rank])
+        lows, highs = -strided(peaks, 0, 0, 1), strided(peaks, 0, 1, 1)
+    return reduce(lows, "min", range(lows.rank)).reshape([1]), reduce(highs, "max", range(highs.rank)).reshape([1])

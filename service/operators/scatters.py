@@ -19,7 +19,8 @@ from service.operators.registry import operator
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
-MOST_COMPARISONS = 1 << 15
+MOST_SEARCHED = 2048  # updates that one thread looks through
+FEW_COMPARISONS = 1 << 15
 _FIRST_OPSET = {"max": 18, "min": 18, "mean": 29}
 _ON_BOOLS = {"add": "or", "mul": "and"}
 
@@ -35,7 +36,11 @@ def _scattered(data: Tensor, targets: Tensor, updates: Tensor, axis: int, reduct
         raise Invalid(f"a mean is not defined for {data.dtype}", code="dtype_mismatch")
     if updates.size == 0:
         return data
-    if reduction == "none" and typical(data.size) * typical(updates.shape[axis]) <= MOST_COMPARISONS:
+    if (
+        reduction == "none"
+        and updates.shape[axis] <= MOST_SEARCHED
+        and (typical(data.shape[axis]) * typical(targets.size) <= max(FEW_COMPARISONS, 2 * typical(data.size)))
+    ):
         return _looked_up(data, targets, updates, axis)
     order = argsort(targets.cast(INT32), axis)
     targets = take_along(targets.cast(INT32), order, axis)
@@ -54,17 +59,20 @@ def _scattered(data: Tensor, targets: Tensor, updates: Tensor, axis: int, reduct
 
 
 def _looked_up(data: Tensor, targets: Tensor, updates: Tensor, axis: int) -> Tensor:
-    """Each element looks through the updates for its own, which for a few is quicker than sorting them."""
+    """Each position looks through the targets for its last update. For a few, or for slices, that beats sorting."""
+
+    def last_place(*at: Expr) -> Expr:
+        def later(found: Expr, place: Expr) -> Expr:
+            return targets[replaced(at, axis, place)].cast(INDEX).equals(at[axis]).where(place, found)
+
+        return fold([updates.shape[axis]], literal(-1), later)
+
+    places = tabulate(replaced(targets.shape, axis, data.shape[axis]), last_place)
 
     def element(*at: Expr) -> Expr:
-        def latest(found: Expr, place: Expr) -> Expr:
-            return targets.broadcast_read(replaced(at, axis, place)).cast(INDEX).equals(at[axis]).where(place, found)
+        reached = all_of(map(Expr.__lt__, replaced(at, axis), replaced(updates.shape, axis)))
+        return (reached & (places[at] >= 0)).where(updates[replaced(at, axis, places[at])], data[at])
 
-        place = fold([updates.shape[axis]], literal(-1), latest)
-        reached = all_of(index < extent for index, extent in zip(replaced(at, axis), others, strict=True))
-        return (reached & (place >= 0)).where(updates[replaced(at, axis, place)], data[at])
-
-    others = replaced(updates.shape, axis)
     return tabulate(data.shape, element)
 
 

@@ -155,3 +155,13 @@ def test_looping_functions_survive_a_long_reduction(either_server, axis):
             {{ t = {op}(a, b) y = ReduceSum<keepdims = 0>(t, axes) }}"""
         feeds = {name: np.full(shape, x, dtype.replace("float", "float32")) for name, x in (("a", a), ("b", b))}
         assert either_server.model(model, feeds)[0].tolist() == [want * 16384] * 9
+
+
+def test_a_fused_float16_result_is_rounded_at_every_boundary(server):
+    exact = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32).view(np.uint32)
+    ties = np.concatenate([exact + 0x1000, (np.arange(2048, dtype=np.float32) * 2**-25).view(np.uint32)])
+    x = np.concatenate([exact, ties - 1, ties, ties + 1, np.float32([1e30, -3e38]).view(np.uint32)]).view(np.float32)
+    (got,) = server.model("g (float[N] x) => (y) { half = Cast<to = 10>(x)  y = Cast<to = 1>(half) }", {"x": x})
+    with np.errstate(all="ignore"):
+        assert_same(got, x.astype(np.float16).astype(np.float32), 0, 0)
+    assert (np.signbit(got) == np.signbit(x))[~np.isnan(x)].all()

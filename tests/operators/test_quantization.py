@@ -87,3 +87,10 @@ def test_refusals(server):
         server.op("QuantizeLinear", np.ones((2, 3), "f"), np.ones(2, "f"))
     with pytest.raises(Refused, match=r"422 .*code is over 7"):
         server.op("Pack", np.uint8([1, 8]), bits=3)
+
+
+@pytest.mark.parametrize("shape", [(7,), (3, 5), (40_009,), (3, 131, 67), (20_011, 3)])
+@pytest.mark.parametrize("shift", [-9, 0, 9])
+def test_dynamic_quantize_linear(either_server, random, shape, shift):
+    x = random.standard_normal(shape, np.float32) + shift
+    either_server.op_agrees("DynamicQuantizeLinear", x, outputs=3, oracle=onnx_reference)

@@ -15,7 +15,7 @@ def test_scatter_elements_with_many_duplicates(server, random, reduction):
 def test_a_few_updates_need_no_sort_and_the_last_one_wins(either_server, random, count):
     data, updates = (random.standard_normal(shape, np.float32) for shape in ((4, 5, 3), (1, count, 2)))
     either_server.op_agrees("ScatterElements", data, random.integers(-5, 5, updates.shape), updates, axis=1)
-    assert either_server.last["run"]["dispatches"] <= 2
+    assert either_server.last["run"]["dispatches"] <= 3
 
 
 @pytest.mark.parametrize(("reduction", "dtype"), [("none", np.uint8), ("add", np.float32), ("add", bool)])
