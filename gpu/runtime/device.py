@@ -109,9 +109,7 @@ class Device:
         module = self.raw.create_shader_module(code=_SUBGROUP_SIZE)
         pipeline = self.raw.create_compute_pipeline(layout="auto", compute={"module": module})
         answer = self.memory.allocate(4)
-        group = self.raw.create_bind_group(
-            layout=pipeline.get_bind_group_layout(0), entries=[{"binding": 0, "resource": answer.raw}]
-        )
+        group = self.queue.bind(pipeline.get_bind_group_layout(0), [(answer.raw, 0, answer.size)])
         self.queue.submit(self.queue.encode([], [(pipeline, group, (1, 1))], []))
         return int(DeviceArray(self, answer, (), np.dtype(np.uint32)).download())
 

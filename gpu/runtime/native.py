@@ -15,7 +15,8 @@ import wgpu
 from wgpu.backends.wgpu_native._api import ffi, lib, libf
 
 Copy = tuple[wgpu.GPUBuffer, wgpu.GPUBuffer, int]  # from, to, bytes
-Launch = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int]]
+Span = tuple[wgpu.GPUBuffer, int, int]  # its offset and size
+Launch = tuple[wgpu.GPUComputePipeline, Any, tuple[int, int]]  # with a bind group and a grid
 Timestamps = Callable[[], tuple[wgpu.GPUQuerySet, int]]  # where the next launch's start and end go
 
 READ, WRITE = lib.WGPUMapMode_Read, lib.WGPUMapMode_Write
@@ -48,6 +49,14 @@ class Queue:
             {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_mapped},
         )
         self.tick_seconds = float(lib.wgpuQueueGetTimestampPeriod(self._queue)) * 1e-9
+
+    def bind(self, layout: wgpu.GPUBindGroupLayout, spans: Sequence[Span]) -> Any:
+        """A bind group for `encode`. A loop's steps make new ones each time."""
+        listed = [(ffi.NULL, number, buffer._internal, *rest) for number, (buffer, *rest) in enumerate(spans)]
+        entries = ffi.new("WGPUBindGroupEntry[]", listed)
+        fields = {"layout": layout._internal, "entryCount": len(spans), "entries": entries}
+        group = libf.wgpuDeviceCreateBindGroup(self._device, ffi.new("WGPUBindGroupDescriptor *", fields))
+        return ffi.gc(group, lib.wgpuBindGroupRelease)
 
     def encode(
         self,
@@ -111,7 +120,7 @@ def _compute(encoder: Any, launches: Iterable[Launch], descriptor: Any) -> None:
     compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
     for pipeline, bind_group, (width, height) in launches:
         lib.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
-        lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bind_group._internal, 0, ffi.NULL)
+        lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bind_group, 0, ffi.NULL)
         lib.wgpuComputePassEncoderDispatchWorkgroups(compute, width, height, 1)
     lib.wgpuComputePassEncoderEnd(compute)
     lib.wgpuComputePassEncoderRelease(compute)

@@ -19,7 +19,7 @@ from gpu.lazy.tensor import Constant, Tensor
 from gpu.runtime.device import Device, DeviceArray, Value
 from gpu.runtime.lifetimes import assign_slots, lifetimes
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, STORAGE, UNIFORM, UPLOAD, Buffer, round_up
-from gpu.runtime.native import READ, WRITE, DeviceLost, unmap
+from gpu.runtime.native import READ, WRITE, DeviceLost, Span, unmap
 from gpu.runtime.profiling import Stopwatch
 from gpu.runtime.reports import MOST_TIMED, Activity, KernelTime
 
@@ -34,9 +34,10 @@ AHEAD_SECONDS = 0.02
 class Dispatch:
     kernel: Kernel
     pipeline: wgpu.GPUComputePipeline
-    parameters: dict[str, object]
+    layout: wgpu.GPUBindGroupLayout
+    parameters: Span
     grid: tuple[int, int]
-    bind_group: wgpu.GPUBindGroup | None = None  # None where a buffer differs from run to run
+    bind_group: object = None  # None where a buffer differs from run to run
 
     def timed(self, seconds: float) -> KernelTime:
         kernel = self.kernel
@@ -85,8 +86,8 @@ class Plan:
         *offsets, total = itertools.accumulate(sizes, initial=0)
         self._parameters = device.memory.allocate(total, UNIFORM, mapped=True)
         table = np.zeros(total // 4, np.int32)
-        pipelines = device.pipelines({kernel.source: self._binding_counts(kernel) for kernel in kernels})
-        dispatches = []
+        counts = {kernel.source: self._binding_counts(kernel) for kernel in kernels}
+        pipelines, dispatches = device.pipelines(counts), []
         for kernel, offset, size in zip(kernels, offsets, sizes, strict=True):
             values = [evaluate(parameter, bindings) for parameter in kernel.parameters]
             if not -(2**31) <= min(values) <= max(values) < 2**31:
@@ -94,8 +95,8 @@ class Plan:
             table[offset // 4 : offset // 4 + len(values)] = values
             workgroups = evaluate(kernel.workgroups, bindings)
             height = max(1, ceil_div(workgroups, GRID_WIDTH))
-            parameters = {"buffer": self._parameters.raw, "offset": offset, "size": size}
-            dispatch = Dispatch(kernel, pipelines[kernel.source], parameters, (ceil_div(workgroups, height), height))
+            layout, grid = device.layout(*counts[kernel.source]), (ceil_div(workgroups, height), height)
+            dispatch = Dispatch(kernel, pipelines[kernel.source], layout, (self._parameters.raw, offset, size), grid)
             if self.resident.isdisjoint((*kernel.reads, kernel.output)):
                 dispatch.bind_group = self._bind(dispatch, self.buffers)
             dispatches.append(dispatch)
@@ -106,16 +107,12 @@ class Plan:
         windows = self.device.target.windows
         return sum(windows(self.nbytes[storage]) for storage in kernel.reads), windows(self.nbytes[kernel.output])
 
-    def _bind(self, dispatch: Dispatch, buffers: Mapping[Storage, Buffer]) -> wgpu.GPUBindGroup:
-        resources, window = [dispatch.parameters], self.device.target.binding_bytes
+    def _bind(self, dispatch: Dispatch, buffers: Mapping[Storage, Buffer]) -> object:
+        spans, window = [dispatch.parameters], self.device.target.binding_bytes
         for storage in (*dispatch.kernel.reads, dispatch.kernel.output):
             end = round_up(max(1, self.nbytes[storage]), SMALLEST_BUFFER)
-            for offset in range(0, end, window):
-                resources.append({"buffer": buffers[storage].raw, "offset": offset, "size": min(window, end - offset)})
-        return self.device.raw.create_bind_group(
-            layout=self.device.layout(*self._binding_counts(dispatch.kernel)),
-            entries=[{"binding": number, "resource": resource} for number, resource in enumerate(resources)],
-        )
+            spans += [(buffers[storage].raw, offset, min(window, end - offset)) for offset in range(0, end, window)]
+        return self.device.queue.bind(dispatch.layout, spans)
 
     def _encode(self, buffers: Mapping[Storage, Buffer], stopwatch: Stopwatch | None = None) -> object:
         launches = [(d.pipeline, d.bind_group or self._bind(d, buffers), d.grid) for d in self.dispatches]
