@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-from api.bodies import sized, to_json, validated
-from api.context import Context
-from api.errors import error_body, status_of
-from api.holdings import Holding
-from api.replies import Query, reported, run_job, total_bytes
-from api.schemas import Case, FixtureFile, ModelRun
+from api.messages.bodies import sized, to_json, validated
+from api.messages.errors import error_body, status_of
+from api.messages.holdings import Holding
+from api.messages.replies import Query, reported, run_job, total_bytes
+from api.messages.schemas import Case, FixtureFile, ModelRun
+from api.server.context import Context
 from api.tensors.decoding import Decoder, declared_bytes, dtype_at
 from api.tensors.schema import Tensor
 from gpu.errors import Error, Invalid, TooLarge

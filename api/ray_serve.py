@@ -10,8 +10,8 @@ from ray import serve
 from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from api.server.starting import open_app
 from api.settings import Settings
-from api.starting import open_app
 from gpu.errors import Invalid, Unavailable
 from gpu.runtime.cuda import visible_uuids
 from service.limits import enforce

@@ -1,4 +1,4 @@
-"""Every error that a caller is meant to see. `api.errors` gives each one its HTTP status."""
+"""Every error that a caller is meant to see. `api.messages.errors` gives each one its HTTP status."""
 
 import logging
 

@@ -12,7 +12,7 @@ import onnx
 import pytest
 import yaml
 
-from api.access import PROBES
+from api.server.access import PROBES
 from api.settings import Settings
 from tests.api.test_pool import eventually
 from tests.harness import ROOT, as_model, running_server

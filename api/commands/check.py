@@ -7,14 +7,14 @@ from pathlib import Path
 
 import uvloop
 
-from api.bodies import validated
 from api.cases import VERDICTS, failure_of, try_case, verdict_of
 from api.commands.files import read_json
 from api.commands.printing import print_json, progress
 from api.commands.text import printable
-from api.context import Context, open_context
-from api.replies import Query
-from api.schemas import FixtureFile
+from api.messages.bodies import validated
+from api.messages.replies import Query
+from api.messages.schemas import FixtureFile
+from api.server.context import Context, open_context
 from api.settings import Settings
 from gpu.errors import Error, NotFound
 from service.models import Repository

@@ -12,8 +12,8 @@ from urllib.parse import quote
 import numpy as np
 import pydantic_core
 
-from api.bodies import validated
-from api.schemas import ModelRun
+from api.messages.bodies import validated
+from api.messages.schemas import ModelRun
 from gpu import dtypes
 from gpu.dtypes import STRING, Array
 from gpu.errors import Invalid, NotFound, Unreadable

@@ -6,13 +6,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from api.bodies import to_json
 from api.cases import model_job
 from api.commands.devices import chosen_adapters
 from api.commands.files import Request, one_model
 from api.commands.printing import print_json, print_table, working
 from api.commands.text import counted
-from api.explaining import described
+from api.messages.bodies import to_json
+from api.messages.explaining import described
 from api.settings import Settings
 from gpu.runtime.device import Device
 from gpu.runtime.reports import MOST_TIMED, KernelTime

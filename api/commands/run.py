@@ -11,8 +11,8 @@ from api.cases import failure_of, model_job
 from api.commands.files import Request, one_model, save_outputs
 from api.commands.printing import print_json, print_table, working
 from api.commands.text import counted, printable
-from api.replies import Query, reported, run_job
-from api.schemas import ModelRun
+from api.messages.replies import Query, reported, run_job
+from api.messages.schemas import ModelRun
 from api.settings import Settings
 from api.tensors.checking import check
 from api.tensors.decoding import Decoder

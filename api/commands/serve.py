@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import uvicorn
 
-from api.app import App
-from api.protocol import Protocol
+from api.server.app import App
+from api.server.protocol import Protocol
+from api.server.starting import open_app
 from api.settings import Settings
-from api.starting import open_app
 from gpu.errors import Unavailable
 from service.models import find_model_files
 

@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from api.bodies import json_response
-from api.context import context_of
-from api.errors import error_body
+from api.messages.bodies import json_response
+from api.messages.errors import error_body
+from api.server.context import context_of
 from gpu.errors import Unavailable
 from service.pool.pool import Pool
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from api.access import check_sent_models
-from api.bodies import documented, json_response, parse_json, read_body, read_form, sized, validated
 from api.cases import model_job
-from api.context import context_of
-from api.replies import QUERY_PARAMETERS, query_of, reported, run_job, total_bytes
-from api.schemas import ModelRun, SentModel
+from api.messages.bodies import documented, json_response, parse_json, read_body, read_form, sized, validated
+from api.messages.replies import QUERY_PARAMETERS, query_of, reported, run_job, total_bytes
+from api.messages.schemas import ModelRun, SentModel
+from api.server.access import check_sent_models
+from api.server.context import context_of
 from api.tensors.decoding import Decoder, declared_bytes, decode_base64
 from gpu.errors import Invalid
 from service.graphs.loading import ModelSource

@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter, Request, Response
 
-from api.bodies import documented, json_response, parse_json, read_body, sized, validated
 from api.cases import run_case, run_file
-from api.context import context_of
-from api.examples import example_for
-from api.replies import QUERY_PARAMETERS, query_of
-from api.schemas import Case, FixtureFile
+from api.messages.bodies import documented, json_response, parse_json, read_body, sized, validated
+from api.messages.examples import example_for
+from api.messages.replies import QUERY_PARAMETERS, query_of
+from api.messages.schemas import Case, FixtureFile
+from api.server.context import context_of
 from service.calls.catalogue import describe, find_operator, supported_operators
 
 router = APIRouter(tags=["operators"])

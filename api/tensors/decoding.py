@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pybase64
 
-from api.holdings import hold
+from api.messages.holdings import hold
 from api.tensors import schema
 from api.tensors.elements import flattened, rounded, to_array
 from gpu.dtypes import BOOL, STRING, Array, DType

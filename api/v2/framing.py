@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fastapi import Response
 
-from api.bodies import json_response, parse_json, to_json, validated
+from api.messages.bodies import json_response, parse_json, to_json, validated
 from api.tensors.decoding import Decoder
 from api.v2.inference import InferInput, InferRequest, job_for, reply_head
 from api.v2.tensors import Raw, as_tensor, from_raw, to_listed, to_raw

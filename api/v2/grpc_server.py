@@ -7,11 +7,11 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from api.access import check_key
-from api.context import Context
-from api.errors import error_body, status_of
-from api.holdings import Holding
-from api.records import CLIENT_GONE, Recorder, identify
+from api.messages.errors import error_body, status_of
+from api.messages.holdings import Holding
+from api.server.access import check_key
+from api.server.context import Context
+from api.server.records import CLIENT_GONE, Recorder, identify
 from api.v2.messages import METHODS, SERVICE
 from api.v2.repository import Document
 from api.v2.rpc import PROCEDURES

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StrictBool, StrictInt
 
-from api.context import Context
+from api.server.context import Context
 from api.tensors.schema import MOST_AXES
 from api.v2.tensors import dtype_named
 from gpu.dtypes import Array, DType

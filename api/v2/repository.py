@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
 
-from api.context import Context
+from api.server.context import Context
 from api.v2.tensors import DATATYPE_OF
 from gpu.errors import Error, Forbidden, Unavailable, Unsupported
 from service.models import Model, Models

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from api.bodies import json_response, parse_json, read_body, sized, validated
-from api.context import context_of
-from api.replies import total_bytes
+from api.messages.bodies import json_response, parse_json, read_body, sized, validated
+from api.messages.replies import total_bytes
+from api.server.context import context_of
 from api.v2 import repository
 from api.v2.framing import HEADER_LENGTH, read_request, write_reply
 from api.v2.inference import counted, infer, no_shared_memory

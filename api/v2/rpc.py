@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from api.bodies import sized, validated
-from api.context import Context
-from api.replies import total_bytes
+from api.messages.bodies import sized, validated
+from api.messages.replies import total_bytes
+from api.server.context import Context
 from api.v2 import repository
 from api.v2.inference import InferInput, InferRequest, counted, infer, job_for, reply_head
 from api.v2.repository import Document

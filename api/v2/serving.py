@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
-from api.context import Context
+from api.server.context import Context
 from gpu.errors import Unavailable
 
 log = logging.getLogger(__name__)

@@ -6,5 +6,5 @@ import pkgutil
 
 def register_all() -> None:
     """Not done on import, because operators that run subgraphs import the code that looks operators up."""
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)

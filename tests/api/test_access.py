@@ -1,7 +1,7 @@
 import pytest
 
 from api import page
-from api.access import check_sent_models, check_site
+from api.server.access import check_sent_models, check_site
 from api.settings import Settings
 from gpu.errors import Forbidden
 from tests.api.test_pool import ABS

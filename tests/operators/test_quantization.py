@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from service.operators.gguf import FORMATS
+from service.operators.quantized.gguf import FORMATS
 from tests.harness import Refused, assert_same, onnx_reference
 
 MICROSOFT = {"domain": "com.microsoft"}

@@ -1,0 +1,1 @@
+"""The running server: what starts it, and what every request passes through."""

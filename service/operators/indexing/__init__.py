@@ -1,0 +1,1 @@
+"""Operators that reshape, move or pick elements."""

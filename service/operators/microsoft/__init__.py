@@ -1,0 +1,1 @@
+"""The com.microsoft operators that optimised exports use."""

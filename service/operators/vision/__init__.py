@@ -1,0 +1,1 @@
+"""Windows over images, and sampling from them."""
