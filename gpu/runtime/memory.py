@@ -11,6 +11,7 @@ import wgpu
 
 from gpu.dtypes import Array
 from gpu.errors import OutOfMemory
+from gpu.runtime.copying import copy_into
 from gpu.runtime.native import mapped_bytes, unmap
 
 MOST_PLANS = 1024
@@ -43,12 +44,13 @@ class Buffer:
 
     def fill(self, array: Array) -> None:
         """Copies into a mapped buffer, and unmaps it."""
-        np.ndarray(array.shape, array.dtype, mapped_bytes(self.raw))[...] = array
+        copy_into(np.ndarray(array.shape, array.dtype, mapped_bytes(self.raw)), array)
         unmap(self.raw)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Copies out of a mapped buffer, and unmaps it."""
-        array = np.ndarray(shape, dtype, mapped_bytes(self.raw)).copy()
+        array = np.empty(shape, dtype)
+        copy_into(array, np.ndarray(shape, dtype, mapped_bytes(self.raw)))
         unmap(self.raw)
         return array
 
