@@ -6,22 +6,25 @@ import sys
 
 import onnxruntime
 
-from benchmarks import comparisons, engine, serving
+from benchmarks import comparisons, cuda, engine, serving
 from benchmarks.runners import device
 
 SUITES = [
     comparisons.models,
+    cuda.models,
     comparisons.narrow_models,
     comparisons.decoding,
     comparisons.operators,
     engine.bandwidth,
     engine.product,
+    cuda.product,
     engine.new_lengths,
     engine.memory,
     serving.overhead,
     serving.throughput,
     serving.scaling,
     serving.start,
+    serving.recovery,
 ]
 
 parser = argparse.ArgumentParser(

@@ -1,5 +1,6 @@
 """The measurements beside the peer. Each yields rows for the table."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from benchmarks.runners import Feeds, Ours, captured_peer, device, disagreement,
 MODELS = ["resnet50", "mobilenetv2", "minilm", "bert-base", "vit"]
 LIGHT_MODELS = ["mobilenetv2", "minilm"]  # at batch 32, the others take the peer minutes on a software adapter
 AGREEMENT = 1e-3
+LEAST_COSINE = 0.9
 DECODING_STEPS = 20
 
 Selected = Callable[[str], object]
@@ -80,13 +82,14 @@ def operators(selected: Selected) -> Iterator[Row]:
 
 
 def narrow_models(selected: Selected) -> Iterator[Row]:
-    """Their results are checked by the slow tests, against ONNX Runtime's CPU provider."""
-    for name in ("minilm-fp16", "minilm-int8"):
-        if selected(work := f"narrow {name}, batch 1"):
-            runs = [partial(Ours(model_file(n)), sample_inputs(n, 1)) for n in (name, name.partition("-")[0])]
-            for run in runs:
-                run()
-            yield ratio_row(work, *median_seconds(*runs), 1, 0, "our float32")
+    """These are other models than the float32 ones, so their results need only point the same way."""
+    names = [*(f"{name}-fp16" for name in MODELS), "minilm-int8"]
+    for batch, name in itertools.product([1] if device().info.software else [1, 32], names):
+        if selected(work := f"narrow {name}, batch {batch}"):
+            runs = [partial(Ours(model_file(n)), sample_inputs(n, batch)) for n in (name, name.rpartition("-")[0])]
+            narrow, wide = (run()[0].ravel() for run in runs)
+            cosine = narrow @ wide / np.linalg.norm(narrow) / np.linalg.norm(wide)
+            yield ratio_row(work, *median_seconds(*runs), 1, 0 if cosine > LEAST_COSINE else 1 - cosine, "our float32")
 
 
 def decoding(selected: Selected) -> Iterator[Row]:

@@ -44,11 +44,16 @@ def bandwidth(selected: Selected) -> Iterator[Row]:
             yield Row(work, figure, "70%", rate >= 0.7 * copy)
 
 
+def product_rate(size: int) -> float:
+    """In operations per second."""
+    x = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    return 2 * size**3 / _kernel_seconds("y = MatMul(a, b)", {"a": x, "b": x})
+
+
 def product(selected: Selected) -> Iterator[Row]:
     size = 1024 if device().info.software else 4096
     if selected(work := f"product float32, {size} cubed"):
-        x = np.random.default_rng(0).standard_normal((size, size), np.float32)
-        yield Row(work, f"{2 * size**3 / _kernel_seconds('y = MatMul(a, b)', {'a': x, 'b': x}) / 1e9:.1f} GFLOP/s")
+        yield Row(work, f"{product_rate(size) / 1e9:.1f} GFLOP/s")
 
 
 def new_lengths(selected: Selected) -> Iterator[Row]:

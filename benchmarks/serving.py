@@ -83,3 +83,17 @@ def start(selected: Selected) -> Iterator[Row]:
                 server.latencies(message, 1)
                 seconds = time.perf_counter() - began
             yield Row(f"{work}, {occasion} time", f"{seconds:.1f} s", f"{most} s", seconds < most)
+
+
+def recovery(selected: Selected) -> Iterator[Row]:
+    message = request("/ops/Add", PAIR)
+    for what, stop in (("killed", psutil.Process.kill), ("frozen", psutil.Process.suspend)):
+        if selected(work := f"recovery from a {what} worker"):
+            with shaderserve() as server:
+                server.latencies(message, 1)
+                stop(*psutil.Process(server.pid).children())
+                began = time.perf_counter()
+                server.load([(message, None)], 1, lambda *_: None)  # it may be lost with the worker
+                server.latencies(message, 1)
+                seconds = time.perf_counter() - began
+            yield Row(work, f"{seconds:.1f} s", "5 s", seconds < 5)
