@@ -2,10 +2,11 @@
 
 from gpu.dtypes import FLOAT32, INT32, UINT8, DType
 from gpu.errors import Invalid
+from gpu.lazy.expr import Expr
 from gpu.lazy.reductions import LONGEST_ROW, reduce
 from gpu.lazy.sizes import ceil_div
 from gpu.lazy.tensor import Tensor, tabulate
-from gpu.lazy.views import concatenate, replaced, strided
+from gpu.lazy.views import replaced, strided
 from service.operators.axes import along, axis_in, expect_shape
 from service.operators.math.casting import E8M0, saturated
 from service.operators.registry import operator
@@ -90,10 +91,15 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = _extremes(x)
-    low, high = low.minimum(0), high.maximum(0)
-    scale = high.equals(low).where(1, (high - low) / 255)
-    both = concatenate([scale, quantized(-low / scale, None, UINT8).cast(x.dtype)], 0)  # one dispatch makes the two
+    lowest, highest = _extremes(x)
+
+    def parameter(place: Expr) -> Expr:
+        """The scale, then the zero point. As one tensor, they take one dispatch."""
+        low, high = lowest[0].minimum(0), highest[0].maximum(0)
+        scale = high.equals(low).where(1, (high - low) / 255)
+        return place.equals(0).where(scale, (-low / scale).call("round").clamp(0, 255).cast(UINT8).cast(x.dtype))
+
+    both = tabulate([2], parameter)
     scale, zero_point = (strided(both, 0, place, 1).reshape(()) for place in range(2))
     return quantized(x / scale, zero_point, UINT8), scale, zero_point.cast(UINT8)
 
