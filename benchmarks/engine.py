@@ -79,7 +79,7 @@ def memory(selected: Selected) -> Iterator[Row]:
             in_file = sum(len(tensor.raw_data) for tensor in onnx.load(model_file(name)).graph.initializer)
             weights = sum(buffer.size for buffer in held.constants.values())
             scratch = sum(buffer.size for (_, usage, _), buffer in held.pool.items() if usage == STORAGE)
-            lives = lifetimes(plan.program.kernels, plan.downloads)
+            lives = lifetimes(plan.program.steps, plan.downloads)
             live = max(
                 sum(plan.nbytes[s] for s, life in lives.items() if step in life and not s.tensor.is_constant)
                 for step in range(len(plan.dispatches))

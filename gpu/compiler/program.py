@@ -1,12 +1,13 @@
 """Compiles lazy tensors to a list of kernels, for all sizes that pass the guards recorded on the way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 
 from gpu.compiler.fusion import fuse
-from gpu.compiler.lowering import Lowering
+from gpu.compiler.lowering import Lowering, Work
 from gpu.compiler.shader import Kernel
-from gpu.compiler.storage import Storage
+from gpu.compiler.storage import Layout, Storage
 from gpu.compiler.target import Target
 from gpu.errors import TooLarge
 from gpu.kernels.contract import contract_kernel
@@ -16,9 +17,17 @@ from gpu.lazy.tensor import Scatter, Tensor
 
 
 @dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    reads: tuple[Storage, ...]
+    output: Storage
+    origins: tuple[str, ...]  # descriptions of the work fused into it
+
+
+@dataclass(frozen=True)
 class Program:
-    kernels: list[Kernel]
-    storages: dict[Tensor, Storage]  # those that no kernel writes are inputs and constants, in row-major order
+    steps: list[Step]
+    storages: dict[Tensor, Storage]  # those that no step writes are inputs and constants, in row-major order
 
 
 def check_size(tensor: Tensor, target: Target) -> None:
@@ -34,18 +43,21 @@ def compile_program(outputs: Sequence[Tensor], target: Target, *, hoist_constant
     def storage_of(tensor: Tensor) -> Storage:
         if tensor not in storages:
             check_size(tensor, target)
-            storages[tensor] = Storage.laid_out(tensor)
+            storages[tensor] = Storage(tensor, Layout.of(tensor.shape, tensor.dtype))
         return storages[tensor]
 
-    kernels, wanted = [], set(outputs)
+    @cache
+    def kernel_for(work: Work) -> Kernel:
+        return (contract_kernel if work.product else rows_kernel if work.reductions else map_kernel)(work, target)
+
+    steps, wanted = [], set(outputs)
     for group in fuse(outputs, target, hoist_constants=hoist_constants):
-        check_size(group.root, target)
-        lower = Lowering(group, storage_of)
-        output = storage_of(group.root) if group.root in wanted or isinstance(group.root, Scatter) else None
-        if group.product is not None:
-            kernel = contract_kernel(lower, group.product, output, target)
-        else:
-            kernel = (rows_kernel if group.stages else map_kernel)(lower, output, target)
-        storages[group.root] = kernel.output
-        kernels.append(replace(kernel, origins=group.origins))
-    return Program(kernels, storages)
+        root, lowering = group.root, Lowering(group, storage_of)
+        check_size(root, target)
+        kernel = kernel_for(
+            lowering.work(storage_of(root).layout if root in wanted or isinstance(root, Scatter) else None)
+        )
+        offered = list(lowering.sources)
+        output = storages.setdefault(root, Storage(root, kernel.layout))
+        steps.append(Step(kernel, tuple(offered[source.number] for source in kernel.sources), output, group.origins))
+    return Program(steps, storages)

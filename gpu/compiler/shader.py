@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu.compiler import scalars
 from gpu.compiler.bindings import Binding
-from gpu.compiler.storage import LANES, Storage
+from gpu.compiler.storage import LANES, Layout, Source
 from gpu.compiler.target import Target
 from gpu.compiler.templates import environment, prelude_for
 from gpu.compiler.tiles import Problem
@@ -28,11 +28,10 @@ class Kernel:
 
     name: str
     source: str
-    reads: tuple[Storage, ...]
-    output: Storage
+    sources: tuple[Source, ...]  # in the order of their bindings
+    layout: Layout  # of the result
     parameters: tuple[int, ...]
     workgroups: int
-    origins: tuple[str, ...] = ()  # descriptions of the work fused into it
     problem: Problem | None = None
 
 
@@ -48,10 +47,10 @@ class Scope:
 class Shader:
     """Each value is computed once, right after the last variable it needs is declared, and so outside other loops."""
 
-    def __init__(self, target: Target, output: Storage, *, owns_padding: bool = True) -> None:
+    def __init__(self, target: Target, output: Layout, *, owns_padding: bool = True) -> None:
         self.target, self.output, self.owns_padding = target, output, owns_padding
-        self._written = self._bind("output", output)
-        self._read: dict[Storage, Binding] = {}
+        self._written = self._bind("output", output, is_output=True)
+        self._read: dict[Source, Binding] = {}
         self._parameters: dict[int, int] = {0: 0}  # the first is a zero that the driver cannot see
         self._scopes: list[Scope] = []
         self._declared: dict[Expr, Scope] = {}
@@ -85,7 +84,7 @@ class Shader:
 
     def store(self, addresses: Sequence[Expr], values: Sequence[Expr], conditions: Sequence[Expr]) -> str:
         """The statements that write neighbouring elements: as one vector, where they provably make one."""
-        dtype = self.output.tensor.dtype
+        dtype = self.output.dtype
         kept = [lane for lane, condition in enumerate(conditions) if condition is not FALSE]
         addresses, values, conditions = ([part[lane] for lane in kept] for part in (addresses, values, conditions))
         texts = [self._stored(value, dtype) for value in values]
@@ -171,10 +170,10 @@ class Shader:
         return " + ".join(parts)
 
     def _load(self, expr: Expr) -> str:
-        storage = expr.detail
-        if storage not in self._read:
-            self._read[storage] = self._bind(f"input{len(self._read)}", storage)
-        binding = self._read[storage]
+        source = expr.detail
+        if source not in self._read:
+            self._read[source] = self._bind(f"input{len(self._read)}", source.layout)
+        binding = self._read[source]
         quad = _quad_of(expr.args[0])
         if quad is None or not expr.variables:
             binding.singles = True
@@ -182,9 +181,9 @@ class Shader:
         binding.quads = True
         index, lane = quad
         scope = self._scope_of(index)
-        if (storage, index) not in scope.names:
-            scope.names[storage, index] = self._let(scope, f"{binding.name}_quad({self.name_of(index)})")
-        return f"{scope.names[storage, index]}[{lane}]"
+        if (source, index) not in scope.names:
+            scope.names[source, index] = self._let(scope, f"{binding.name}_quad({self.name_of(index)})")
+        return f"{scope.names[source, index]}[{lane}]"
 
     def _fold(self, expr: Expr, scope: Scope) -> str:
         """Everything that the steps need from outside is emitted on the way, and so lands before the loop."""
@@ -218,11 +217,9 @@ class Shader:
 
         return _SCOPE.sub(lines, text)
 
-    def _bind(self, name: str, storage: Storage) -> Binding:
-        self._require(storage.tensor.dtype)
-        return Binding(
-            name, storage.tensor.dtype, self.target, self.target.windows(storage.nbytes), storage is self.output
-        )
+    def _bind(self, name: str, layout: Layout, *, is_output: bool = False) -> Binding:
+        self._require(layout.dtype)
+        return Binding(name, layout.dtype, self.target, self.target.windows(layout.nbytes), is_output)
 
     def _require(self, dtype: DType) -> None:
         if dtype is STRING or (dtype is not INDEX and dtype.wgsl not in self.target.types):

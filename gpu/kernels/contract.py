@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from gpu.compiler.fusion import product_factors
-from gpu.compiler.lowering import Lowering, is_contiguous
+from gpu.compiler.lowering import Work, is_contiguous
 from gpu.compiler.shader import Kernel, Shader
-from gpu.compiler.storage import LANES, Storage
+from gpu.compiler.storage import LANES, Layout
 from gpu.compiler.target import Target
 from gpu.compiler.tiles import Problem, Tile
 from gpu.kernels.lanes import Axes, Lanes
-from gpu.lazy.expr import Expr, coordinates, substitute, variable
+from gpu.lazy.expr import Expr, substitute, variable
 from gpu.lazy.sizes import ceil_div, typical
-from gpu.lazy.tensor import Contract, Position
+from gpu.lazy.tensor import Position
 
 
 class Grid:
@@ -72,27 +71,28 @@ class Slab:
         self.block = [[operand.at(outer + lane, inner + k) for lane in range(LANES)] for k in range(LANES)]
 
 
-def contract_kernel(lower: Lowering, product: Contract, output: Storage | None, target: Target) -> Kernel:
-    group, space = lower.group, coordinates(product.shape)
-    first_row, first_column = len(product.batch), product.rank - len(product.columns)
-    batch, rows, columns = Axes(space[:first_row]), Axes(space[first_row:first_column]), Axes(space[first_column:])
-    inner = Axes(coordinates(product.inner, "inner"))
+def contract_kernel(work: Work, target: Target) -> Kernel:
+    product = work.product
+    assert product
+    dtype = product.result.dtype
+    batch, rows, columns, inner = map(Axes, (product.batch, product.rows, product.columns, product.inner))
     sizes = batch.count, rows.count, columns.count, inner.count
-    problem = Problem._make([*map(typical, sizes), product.dtype.wgsl])
+    problem = Problem._make([*map(typical, sizes), dtype.wgsl])
     tile = target.tile_for(problem)
     grid = Grid(tile, *sizes)
     left, right = (
-        Operand(substitute(lower(factor).widened(), batch.at(grid.batch)), outer, inner)
-        for factor, outer in zip(product_factors(product), (rows, columns), strict=True)
+        Operand(substitute(factor, batch.at(grid.batch)), outer, inner)
+        for factor, outer in ((product.left, rows), (product.right, columns))
     )
 
-    output = output or Storage.laid_out(group.root, _produced_order(group.write.position, space), pad_rows=True)
-    sums = [variable(f"sum[{lane}]", dtype=product.dtype) for lane in range(LANES)]
+    order = _produced_order(work.position, work.space)
+    output = work.layout or Layout.of(work.shape, work.value.dtype, order, pad_rows=True)
+    sums = [variable(f"sum[{lane}]", dtype=dtype) for lane in range(LANES)]
     across = tile.thread_columns // LANES
     row, column = grid.row(grid.finished // across), grid.column(grid.finished % across)
     points = [
         (
-            batch.at(grid.batch) | rows.at(row) | columns.at(column + lane) | {lower.results[product]: sums[lane]},
+            batch.at(grid.batch) | rows.at(row) | columns.at(column + lane) | {product.result: sums[lane]},
             (row < rows.count) & (column + lane < columns.count),
         )
         for lane in range(LANES)
@@ -100,14 +100,14 @@ def contract_kernel(lower: Lowering, product: Contract, output: Storage | None, 
     kernel = Shader(target, output).build(
         "contract_staged" if tile.staged else "contract_broadcast",
         batch.count * grid.row_tiles * grid.column_tiles,
-        T=product.dtype.wgsl,
+        T=dtype.wgsl,
         tile=tile,
         at=grid,
         left=left,
         right=right,
         slabs=_slabs(grid, left, right) if tile.staged else [],
         sum_lanes=sums,
-        lanes=Lanes.at(points, output.address(group.write.position), lower(group.write.value)),
+        lanes=Lanes.at(points, output.address(work.position), work.value),
     )
     return replace(kernel, problem=problem)
 

@@ -2,14 +2,13 @@
 
 import math
 
-from gpu.compiler.lowering import Lowering, is_contiguous, memory_order
+from gpu.compiler.lowering import Work, is_contiguous, memory_order
 from gpu.compiler.shader import Kernel, Shader
-from gpu.compiler.storage import LANES, Storage
+from gpu.compiler.storage import LANES, Layout
 from gpu.compiler.target import Target
 from gpu.kernels.lanes import Axes, Lanes, Point
-from gpu.lazy.expr import TRUE, Expr, coordinates, loops_in, unflatten, variable, walk
+from gpu.lazy.expr import TRUE, Expr, loops_in, unflatten, variable, walk
 from gpu.lazy.sizes import ceil_div, typical
-from gpu.lazy.tensor import Scatter
 
 THREADS = 256
 WINDOW_LOADS = range(9, 25)  # for one element; with more, a block of them would not fit in registers
@@ -19,26 +18,24 @@ PATCH = 4, 8  # threads down and across that transpose neighbouring blocks, so t
 CPU_PATCH = 16, 4
 
 
-def map_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kernel:
-    """With no `output` given, the result is laid out as the operands are."""
-    group, write = lower.group, lower.group.write
-    value, space = lower(write.value), coordinates(write.shape)
-    order = list(range(len(space))) if output else memory_order(space, value)
-    output = output or Storage.laid_out(group.root, order)
-    axes = Axes(space[axis] for axis in order)
-    owns_padding = not isinstance(group.root, Scatter)
-    is_dense = axes.variables and not loops_in(*map(lower, (write.condition, *write.position)))
+def map_kernel(work: Work, target: Target) -> Kernel:
+    """Where it may choose, it lays the result out as the operands are."""
+    value, space = work.value, work.space
+    order = list(range(len(space))) if work.layout else memory_order(space, value)
+    output = work.layout or Layout.of(work.shape, value.dtype, order)
+    axes, owns_padding = Axes(space[axis] for axis in order), not work.is_partial
+    is_dense = axes.variables and not loops_in(work.condition, *work.position)
     block = _block_shape(axes, value, CPU_PATCH if target.cpu_lanes else PATCH) if is_dense else None
     if block:
         (item, points), owns_padding = _blocks(axes, *block), False  # what follows a row may be the next row
-    elif group.has_loop or not axes.variables:
+    elif not is_dense or loops_in(value):
         item = variable("item", axes.count)
         points = [[(axes.at(item), TRUE)]]
     else:
         item = variable("item", ceil_div(axes.count, LANES))
         points = [axes.lanes(item)]
-    address, items = output.address([lower(index) for index in write.position]), item.detail[1]
-    stores = [Lanes.at(neighbours, address, value, lower(write.condition)) for neighbours in points]
+    address, items = output.address(work.position), item.detail[1]
+    stores = [Lanes.at(neighbours, address, value, work.condition) for neighbours in points]
     shader = Shader(target, output, owns_padding=owns_padding)
     if block:
         shader.share_loops(*(value for lanes in stores for value in lanes.values))

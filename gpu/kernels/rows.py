@@ -6,14 +6,13 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from gpu.compiler import scalars
-from gpu.compiler.fusion import stage_position
-from gpu.compiler.lowering import Lowering, is_contiguous, memory_order
+from gpu.compiler.lowering import Work, is_contiguous, memory_order
 from gpu.compiler.shader import Kernel, Shader
-from gpu.compiler.storage import LANES, Storage
+from gpu.compiler.storage import LANES, Layout
 from gpu.compiler.target import Target
 from gpu.kernels.lanes import Axes, Lanes, Point
 from gpu.kernels.teams import UNROLLED_STEPS, Team, choose_team
-from gpu.lazy.expr import Expr, coordinates, literal, substitute, variable
+from gpu.lazy.expr import Expr, literal, substitute, variable
 from gpu.lazy.reductions import identity_of
 from gpu.lazy.sizes import ceil_div, is_static, typical
 
@@ -46,31 +45,25 @@ class Stage:
         return scalars.call(self.function, self.result.dtype, self.name, other)
 
 
-def rows_kernel(lower: Lowering, output: Storage | None, target: Target) -> Kernel:
-    group = lower.group
-    value, space = lower(group.write.value), coordinates(group.write.shape)
-    positions = {stage: stage_position(stage, at) for stage, at in reversed(group.stages.items())}
-    terms = {stage: lower(stage.source[position]) for stage, position in positions.items()}
-    order = list(range(len(space))) if output else memory_order(space, value, *terms.values())
-    rows = Axes(space[axis] for axis in order if space[axis] in group.rows)
-    columns = Axes(space[axis] for axis in order if space[axis] not in group.rows)
-    output = output or Storage.laid_out(group.root, order, pad_rows=bool(columns.variables))
+def rows_kernel(work: Work, target: Target) -> Kernel:
+    value, space, terms = work.value, work.space, [reduction.term for reduction in work.reductions]
+    order = list(range(len(space))) if work.layout else memory_order(space, value, *terms)
+    rows = Axes(space[axis] for axis in order if space[axis] in work.rows)
+    columns = Axes(space[axis] for axis in order if space[axis] not in work.rows)
+    output = work.layout or Layout.of(work.shape, value.dtype, order, pad_rows=bool(columns.variables))
     row = variable("row", rows.count)
     in_row = partial(substitute, values=rows.at(row))
 
-    inner = {}
-    for stage, term in terms.items():
-        reduced = [positions[stage][axis] for axis in stage.axes]
-        inner[stage] = Axes(reduced[axis] for axis in memory_order(reduced, term))
-    longest = max(typical(axes.count) for axes in (columns, *inner.values()))
-    rows_adjacent = is_contiguous(next(iter(terms.values())), rows.variables)
+    inner = [Axes(over[axis] for axis in memory_order(over, term)) for _, _, term, over in work.reductions]
+    longest = max(typical(axes.count) for axes in (columns, *inner))
+    rows_adjacent = is_contiguous(terms[0], rows.variables)
     team = choose_team(typical(rows.count), ceil_div(longest, LANES), target, rows_adjacent=rows_adjacent)
 
     stages = []
-    for number, (stage, term) in enumerate(terms.items()):
-        identity = literal(identity_of(stage.function, stage.dtype), stage.dtype)
-        walk = Walk(inner[stage], team, partial(_combined, stage.function, identity, in_row(term)))
-        stages.append(Stage(f"total{number}", stage.function, identity, walk, lower.results[stage]))
+    for number, ((result, function, term, _), axes) in enumerate(zip(work.reductions, inner, strict=True)):
+        identity = literal(identity_of(function, result.dtype), result.dtype)
+        walk = Walk(axes, team, partial(_combined, function, identity, in_row(term)))
+        stages.append(Stage(f"total{number}", function, identity, walk, result))
     stores = Walk(columns, team, partial(Lanes.at, address=in_row(output.address(space)), value=in_row(value)))
     return Shader(target, output).build(
         "rows",

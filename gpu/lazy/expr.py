@@ -33,7 +33,7 @@ class Expr(Arithmetic):
     | linear   | terms         | (their coefficients, the constant) |
     | quotient | dividend      | the divisor                        |
     | read     | coordinates   | the lazy tensor                    |
-    | load     | address       | the storage                        |
+    | load     | address       | the buffer                         |
     | fold     | initial, step | (the counter, the running value)   |
     """
 

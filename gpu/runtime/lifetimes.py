@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from gpu.compiler.shader import Kernel
+from gpu.compiler.program import Step
 from gpu.compiler.storage import Storage
 from gpu.runtime.memory import size_class
 
 Slot = tuple[int, int]  # a buffer's size, and its number among those of that size
 
 
-def lifetimes(kernels: Sequence[Kernel], kept: Collection[Storage]) -> dict[Storage, range]:
+def lifetimes(steps: Sequence[Step], kept: Collection[Storage]) -> dict[Storage, range]:
     """The steps during which each storage holds something needed. Inputs are there from the start."""
     lives: dict[Storage, range] = {}
-    for step, kernel in enumerate(kernels):
-        for storage in (*kernel.reads, kernel.output):
-            first = lives[storage].start if storage in lives else step if storage is kernel.output else 0
-            lives[storage] = range(first, len(kernels) if storage in kept else step + 1)
+    for now, step in enumerate(steps):
+        for storage in (*step.reads, step.output):
+            first = lives[storage].start if storage in lives else now if storage is step.output else 0
+            lives[storage] = range(first, len(steps) if storage in kept else now + 1)
     return lives
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import wgpu
 
-from gpu.compiler.program import Program, compile_program
-from gpu.compiler.shader import Kernel
+from gpu.compiler.program import Program, Step, compile_program
 from gpu.compiler.storage import Storage
 from gpu.errors import TooLarge
 from gpu.lazy.sizes import Bindings, ceil_div, evaluate
@@ -32,7 +31,7 @@ AHEAD_SECONDS = 0.02
 
 @dataclass
 class Dispatch:
-    kernel: Kernel
+    step: Step
     pipeline: wgpu.GPUComputePipeline
     layout: wgpu.GPUBindGroupLayout
     parameters: Span
@@ -40,8 +39,8 @@ class Dispatch:
     bind_group: object = None  # None where a buffer differs from run to run
 
     def timed(self, seconds: float) -> KernelTime:
-        kernel = self.kernel
-        return KernelTime(kernel.name, kernel.origins, kernel.source, self.grid, kernel.problem, seconds)
+        kernel = self.step.kernel
+        return KernelTime(kernel.name, self.step.origins, kernel.source, self.grid, kernel.problem, seconds)
 
 
 class Plan:
@@ -57,9 +56,9 @@ class Plan:
     ) -> None:
         self.device, self.program = device, program
         storages, memory = program.storages, device.memory
-        self.nbytes = {storage: round_up(evaluate(storage.nbytes, bindings), 4) for storage in storages.values()}
+        self.nbytes = {s: round_up(evaluate(s.layout.nbytes, bindings), 4) for s in storages.values()}
         self.shapes = {tensor: tuple(evaluate(extent, bindings) for extent in tensor.shape) for tensor in outputs}
-        written = {kernel.output for kernel in program.kernels}
+        written = {step.output for step in program.steps}
         given = [storage for storage in storages.values() if storage not in written]
         self.buffers = {s: constant_buffer(device, s.tensor) for s in given if s.tensor.is_constant}
         self.resident = {storages[tensor] for tensor in resident if tensor in storages}
@@ -68,7 +67,7 @@ class Plan:
         if device.shares_memory:
             self.buffers |= self.uploads | self.downloads
         scratch = {s: n for s, n in self.nbytes.items() if s not in self.buffers and s not in self.resident}
-        for storage, (size, number) in assign_slots(lifetimes(program.kernels, self.downloads), scratch).items():
+        for storage, (size, number) in assign_slots(lifetimes(program.steps, self.downloads), scratch).items():
             self.buffers[storage] = memory.pooled(size, number=number)
         self._copies_in = [(b.raw, self.buffers[s].raw, scratch[s]) for s, b in self.uploads.items() if s in scratch]
         self._copies_out = [(self.buffers[s].raw, b.raw, scratch[s]) for s, b in self.downloads.items() if s in scratch]
@@ -81,14 +80,15 @@ class Plan:
         return {s: self.device.memory.pooled(self.nbytes[s], usage, number) for number, s in enumerate(storages)}
 
     def _dispatches(self, bindings: Bindings) -> list[Dispatch]:
-        kernels, device = self.program.kernels, self.device
-        sizes = [round_up(4 * len(kernel.parameters), SMALLEST_BUFFER) for kernel in kernels]
+        steps, device = self.program.steps, self.device
+        sizes = [round_up(4 * len(step.kernel.parameters), SMALLEST_BUFFER) for step in steps]
         *offsets, total = itertools.accumulate(sizes, initial=0)
         self._parameters = device.memory.allocate(total, UNIFORM, mapped=True)
         table = np.zeros(total // 4, np.int32)
-        counts = {kernel.source: self._binding_counts(kernel) for kernel in kernels}
+        counts = {step.kernel.source: self._binding_counts(step) for step in steps}
         pipelines, dispatches = device.pipelines(counts), []
-        for kernel, offset, size in zip(kernels, offsets, sizes, strict=True):
+        for step, offset, size in zip(steps, offsets, sizes, strict=True):
+            kernel = step.kernel
             values = [evaluate(parameter, bindings) for parameter in kernel.parameters]
             if not -(2**31) <= min(values) <= max(values) < 2**31:
                 raise TooLarge("a size in this computation does not fit in 32 bits")
@@ -96,20 +96,20 @@ class Plan:
             workgroups = evaluate(kernel.workgroups, bindings)
             height = max(1, ceil_div(workgroups, GRID_WIDTH))
             layout, grid = device.layout(*counts[kernel.source]), (ceil_div(workgroups, height), height)
-            dispatch = Dispatch(kernel, pipelines[kernel.source], layout, (self._parameters.raw, offset, size), grid)
-            if self.resident.isdisjoint((*kernel.reads, kernel.output)):
+            dispatch = Dispatch(step, pipelines[kernel.source], layout, (self._parameters.raw, offset, size), grid)
+            if self.resident.isdisjoint((*step.reads, step.output)):
                 dispatch.bind_group = self._bind(dispatch, self.buffers)
             dispatches.append(dispatch)
         self._parameters.fill(table)
         return dispatches
 
-    def _binding_counts(self, kernel: Kernel) -> tuple[int, int]:
+    def _binding_counts(self, step: Step) -> tuple[int, int]:
         windows = self.device.target.windows
-        return sum(windows(self.nbytes[storage]) for storage in kernel.reads), windows(self.nbytes[kernel.output])
+        return sum(windows(self.nbytes[storage]) for storage in step.reads), windows(self.nbytes[step.output])
 
     def _bind(self, dispatch: Dispatch, buffers: Mapping[Storage, Buffer]) -> object:
         spans, window = [dispatch.parameters], self.device.target.binding_bytes
-        for storage in (*dispatch.kernel.reads, dispatch.kernel.output):
+        for storage in (*dispatch.step.reads, dispatch.step.output):
             end = round_up(max(1, self.nbytes[storage]), SMALLEST_BUFFER)
             spans += [(buffers[storage].raw, offset, min(window, end - offset)) for offset in range(0, end, window)]
         return self.device.queue.bind(dispatch.layout, spans)
