@@ -20,6 +20,7 @@ import numpy as np
 
 PATIENCE = 180  # seconds without any reply that count as a hang
 _LENGTH = re.compile(rb"content-length: (\d+)")
+_ENGINE_TIME = re.compile(rb'"milliseconds":([\d.]+)')
 
 
 def tensors(feeds: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -39,47 +40,64 @@ def request(path: str, feeds: dict[str, np.ndarray], **fields: object) -> bytes:
     return head.encode() + body
 
 
+class _Reply:
+    """A connection's buffer is reused, or touching fresh pages would count against the server."""
+
+    def __init__(self) -> None:
+        self.tag, self._buffer, self._filled = None, bytearray(1 << 16), 0
+
+    def receive(self, connection: socket.socket) -> tuple[int, memoryview] | None:
+        """The status and the body, once all of it is here."""
+        if self._filled == len(self._buffer):
+            self._buffer = self._buffer * 2
+        count = connection.recv_into(memoryview(self._buffer)[self._filled :])
+        assert count, "the server closed a connection"
+        self._filled += count
+        body = self._buffer.find(b"\r\n\r\n", 0, self._filled) + 4
+        if body < 4 or self._filled - body < int(_LENGTH.search(self._buffer)[1]):
+            return None
+        end, self._filled = self._filled, 0
+        return int(self._buffer[9:12]), memoryview(self._buffer)[body:end]
+
+
 @dataclass
 class Server:
     pid: int
     port: int
 
     def load(
-        self, requests: Iterable[tuple[bytes, Any]], connections: int, answered: Callable[[Any, int, bytes], None]
+        self, requests: Iterable[tuple[bytes, Any]], connections: int, answered: Callable[[Any, int, memoryview], None]
     ) -> None:
         """Keeps each connection busy until `requests` runs out. `answered` gets a request's tag, status and body."""
         pending = iter(requests)
         with ExitStack() as stack, selectors.DefaultSelector() as selector:
 
-            def send_next(connection: socket.socket, state: list[Any]) -> None:
+            def send_next(connection: socket.socket, reply: _Reply) -> None:
                 if entry := next(pending, None):
-                    state[:] = entry[1], bytearray()
+                    reply.tag = entry[1]
                     connection.sendall(entry[0])
                 else:
                     selector.unregister(connection)
 
             for _ in range(connections):
                 connection = stack.enter_context(socket.create_connection(("127.0.0.1", self.port)))
-                send_next(connection, selector.register(connection, selectors.EVENT_READ, []).data)
+                send_next(connection, selector.register(connection, selectors.EVENT_READ, _Reply()).data)
             while selector.get_map():
                 ready = selector.select(PATIENCE)
                 assert ready, "the server hangs"
                 for key, _ in ready:
-                    tag, reply = key.data
-                    reply += (chunk := key.fileobj.recv(1 << 18))
-                    assert chunk, "the server closed a connection"
-                    body = reply.find(b"\r\n\r\n") + 4
-                    if body > 3 and len(reply) - body >= int(_LENGTH.search(reply)[1]):
-                        answered(tag, int(reply[9:12]), reply[body:])
+                    if whole := key.data.receive(key.fileobj):
+                        answered(key.data.tag, *whole)
                         send_next(key.fileobj, key.data)
 
-    def latencies(self, message: bytes, count: int) -> list[tuple[float, bytes]]:
-        """The seconds and the reply of each of `count` requests, made one after another."""
+    def latencies(self, message: bytes, count: int) -> list[tuple[float, float]]:
+        """The seconds of each of `count` requests, made one after another, and how many of them the engine took."""
         results = []
 
-        def answered(started: float, status: int, body: bytes) -> None:
-            results.append((time.perf_counter() - started, body))
-            assert status == 200, body
+        def answered(started: float, status: int, body: memoryview) -> None:
+            seconds = time.perf_counter() - started
+            assert status == 200, bytes(body)
+            results.append((seconds, float(_ENGINE_TIME.search(body)[1]) / 1000))
 
         self.load(((message, time.perf_counter()) for _ in range(count)), 1, answered)
         return results

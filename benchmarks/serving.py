@@ -1,6 +1,5 @@
 """Measurements through HTTP, of a server in its own process."""
 
-import json
 import statistics
 import tempfile
 import time
@@ -31,7 +30,7 @@ def overhead(selected: Selected) -> Iterator[Row]:
         if selected(work):
             with shaderserve() as server:
                 replies = server.latencies(message, 2000)
-            extra = statistics.median(s * 1000 - json.loads(reply)["run"]["milliseconds"] for s, reply in replies)
+            extra = 1000 * statistics.median(whole - engine for whole, engine in replies)
             yield Row(work, f"{extra:.2f} ms", f"{most} ms", extra < most)
 
 

@@ -72,8 +72,8 @@ def soak(count: int = 100_000, kills: int = 20) -> Counter[str]:
     kill_at = {count // 2 * (kill + 1) // (kills + 1) for kill in range(kills)}
     with shaderserve() as server:
 
-        def answered(want: np.ndarray | None, status: int, body: bytes) -> None:
-            tally[verdict(want, status, body)] += 1
+        def answered(want: np.ndarray | None, status: int, body: memoryview) -> None:
+            tally[verdict(want, status, bytes(body))] += 1
             if tally.total() % (count // SAMPLES) == 0:
                 print(f"{tally.total()}: {footprint(server)}", flush=True)
             for worker in psutil.Process(server.pid).children() if tally.total() in kill_at else ():

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import uvicorn
 
 from api.server.app import App
+from api.server.heap import reusing_heap
 from api.server.protocol import Protocol
 from api.server.starting import open_app
 from api.settings import Settings
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 async def serve(settings: Settings, models: Sequence[str]) -> None:
     files = find_model_files(models)
     with _listen(settings.host, settings.port) as listener:
-        async with open_app(settings, files) as app:
+        async with reusing_heap(), open_app(settings, files) as app:
             await _answer_requests(app, listener, settings)
 
 

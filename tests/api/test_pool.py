@@ -151,3 +151,12 @@ def test_the_compute_threads_of_a_software_adapter_share_no_core():
         found = {frozenset(os.sched_getaffinity(thread.id)) for thread in worker_of(server).threads()}
     first, second = found - {frozenset(os.sched_getaffinity(0))}
     assert first.isdisjoint(second)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="other systems count freed pages as resident")
+def test_the_host_memory_of_a_large_request_comes_back(small_server):
+    front, x = psutil.Process(small_server.process.pid), np.ones(10_000_000, np.float32)
+    small_server.op("Neg", x[:1])
+    idle = front.memory_info().rss
+    assert np.array_equal(small_server.op("Neg", x), -x)
+    eventually(lambda: front.memory_info().rss < idle + 2 * x.nbytes)  # one copy stays, in the worker's channel
