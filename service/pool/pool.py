@@ -176,20 +176,23 @@ class Pool:
 
     async def _serve(self, state: DeviceState, worker: WorkerProcess) -> None:
         while True:
-            state.running = batch = await self.queue.take()
-            if not batch:
-                continue
-            started = time.perf_counter()
-            outcomes = await _outcomes_of([ticket.job for ticket in batch], worker)
-            self.queue.note_time(batch[0].job, (time.perf_counter() - started) / len(batch))
-            state.running, state.used_bytes = [], outcomes[-1].device_bytes
-            for ticket, outcome in zip(batch, outcomes, strict=True):
-                activity, waited = outcome.activity, {"queue": started - ticket.queued_at}
-                outcome.activity = Activity(
-                    activity.dispatches, activity.seconds | waited, activity.cache, activity.kernels
-                )
-                if not ticket.done.done():
-                    ticket.done.set_result(outcome)
+            await self._serve_next_batch(state, worker)  # a loop's own variables would keep its tensors while idle
+
+    async def _serve_next_batch(self, state: DeviceState, worker: WorkerProcess) -> None:
+        state.running = batch = await self.queue.take()
+        if not batch:
+            return
+        started = time.perf_counter()
+        outcomes = await _outcomes_of([ticket.job for ticket in batch], worker)
+        self.queue.note_time(batch[0].job, (time.perf_counter() - started) / len(batch))
+        state.running, state.used_bytes = [], outcomes[-1].device_bytes
+        for ticket, outcome in zip(batch, outcomes, strict=True):
+            activity, waited = outcome.activity, {"queue": started - ticket.queued_at}
+            outcome.activity = Activity(
+                activity.dispatches, activity.seconds | waited, activity.cache, activity.kernels
+            )
+            if not ticket.done.done():
+                ticket.done.set_result(outcome)
 
 
 def _kill_if_running(device: DeviceState, batch: list[Ticket]) -> None:
