@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from gpu.errors import Error, as_error
-from gpu.runtime.device import Device, on_host
+from gpu.runtime.device import Device
 from gpu.runtime.reports import Activity
+from gpu.runtime.values import on_host
 from service.batching import Batcher, joined, joined_shape, likeness, part_of
 from service.graphs.graph import Graph
 from service.graphs.loading import Retired

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -111,38 +110,17 @@ class Device:
         answer = self.memory.allocate(4)
         group = self.queue.bind(pipeline.get_bind_group_layout(0), [(answer.raw, 0, answer.size)])
         self.queue.submit(self.queue.encode([], [(pipeline, group, (1, 1))], []))
-        return int(DeviceArray(self, answer, (), np.dtype(np.uint32)).download())
+        return int(self.download(answer, (), np.dtype(np.uint32)))
 
     def upload(self, array: Array) -> Buffer:
         buffer = self.memory.allocate(array.nbytes, mapped=True)
         buffer.fill(array)
         return buffer
 
-
-@dataclass(eq=False)
-class DeviceArray:
-    """A result that stays on the device for a later plan to read."""
-
-    device: Device
-    buffer: Buffer
-    shape: tuple[int, ...]
-    dtype: np.dtype[np.generic]
-
-    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
-        return dataclasses.replace(self, shape=shape)
-
-    def download(self) -> Array:
-        size = round_up(math.prod(self.shape) * self.dtype.itemsize, 4)
-        staging = self.device.memory.pooled(size, DOWNLOAD)
-        queue = self.device.queue
-        queue.submit(queue.encode([(self.buffer.raw, staging.raw, size)], [], []))
-        queue.map(staging.raw, READ)
-        queue.wait()
-        return staging.take(self.shape, self.dtype)
-
-
-Value = Array | DeviceArray
-
-
-def on_host(value: Value) -> Array:
-    return value.download() if isinstance(value, DeviceArray) else value
+    def download(self, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+        size = round_up(math.prod(shape) * dtype.itemsize, 4)
+        staging = self.memory.pooled(size, DOWNLOAD)
+        self.queue.submit(self.queue.encode([(buffer.raw, staging.raw, size)], [], []))
+        self.queue.map(staging.raw, READ)
+        self.queue.wait()
+        return staging.take(shape, dtype)

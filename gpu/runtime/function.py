@@ -14,9 +14,10 @@ from gpu.lazy.checks import Check, recording_checks
 from gpu.lazy.host import NotOnHost, values_of
 from gpu.lazy.sizes import Bindings, Guard, evaluate, guards_hold, is_static, recording_guards
 from gpu.lazy.tensor import Constant, Input, Reshaped, Tensor
-from gpu.runtime.device import Device, DeviceArray, Value, on_host
+from gpu.runtime.device import Device
 from gpu.runtime.plan import Plan
 from gpu.runtime.signature import Arguments, Signature, Variation
+from gpu.runtime.values import DeviceArray, Value, on_host
 
 MOST_TRACES = 64  # for one function
 SHAPE_LIKE = 64  # elements: a result this small may well set a shape, so it always comes to the host

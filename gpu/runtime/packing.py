@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 
 from gpu.errors import TooLarge
-from gpu.runtime.device import Device, DeviceArray, Value
+from gpu.runtime.device import Device
 from gpu.runtime.function import SHAPE_LIKE
 from gpu.runtime.memory import round_up
+from gpu.runtime.values import DeviceArray, Value
 
 
 def resident(device: Device, value: Value) -> Value:

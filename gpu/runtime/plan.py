@@ -15,12 +15,13 @@ from gpu.compiler.storage import Storage
 from gpu.errors import TooLarge
 from gpu.lazy.sizes import Bindings, ceil_div, evaluate
 from gpu.lazy.tensor import Constant, Tensor
-from gpu.runtime.device import Device, DeviceArray, Value
+from gpu.runtime.device import Device
 from gpu.runtime.lifetimes import assign_slots, lifetimes
 from gpu.runtime.memory import DOWNLOAD, SMALLEST_BUFFER, STORAGE, UNIFORM, UPLOAD, Buffer, round_up
 from gpu.runtime.native import READ, WRITE, DeviceLost, Span, unmap
 from gpu.runtime.profiling import Stopwatch
 from gpu.runtime.reports import MOST_TIMED, Activity, KernelTime
+from gpu.runtime.values import DeviceArray, Value
 
 GRID_WIDTH = 65535
 SPIN_SECONDS = 300e-6

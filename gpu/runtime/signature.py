@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gpu import dtypes
 from gpu.lazy.sizes import SMALLEST, Bindings, Factor, symbol
 from gpu.lazy.tensor import Input
-from gpu.runtime.device import Value, on_host
+from gpu.runtime.values import Value, on_host
 
 FIXED_VARIANTS = 3  # a number that has had this many values is left open from then on
 ALIGNED = 4

@@ -7,8 +7,9 @@ from typing import Any
 from gpu import dtypes
 from gpu.errors import Invalid, Unsupported
 from gpu.lazy.tensor import Tensor, in_order
-from gpu.runtime.device import Device, Value
+from gpu.runtime.device import Device
 from gpu.runtime.function import Traced
+from gpu.runtime.values import Value
 from service.graphs.graph import Graph, Node
 from service.graphs.schemas import Schema
 from service.graphs.segments import Datum, Segment

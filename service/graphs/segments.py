@@ -13,8 +13,9 @@ from gpu.dtypes import STRING
 from gpu.lazy.host import NotOnHost
 from gpu.lazy.sizes import is_static
 from gpu.lazy.tensor import Tensor
-from gpu.runtime.device import Device, Value
+from gpu.runtime.device import Device
 from gpu.runtime.function import Traced
+from gpu.runtime.values import Value
 from service.graphs.graph import Graph
 from service.graphs.string_ids import FunctionWithStrings
 from service.graphs.tracing import Scope, is_traceable, trace_node

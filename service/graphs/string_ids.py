@@ -13,8 +13,9 @@ from gpu.dtypes import INT32, DType
 from gpu.errors import Invalid
 from gpu.lazy.expr import walk
 from gpu.lazy.tensor import Input, Map, Tensor
-from gpu.runtime.device import Device, Value, on_host
+from gpu.runtime.device import Device
 from gpu.runtime.function import Function, Note, Traced
+from gpu.runtime.values import Value, on_host
 
 STRING_ID = DType("string", "int", 32, np.dtype(np.int32))
 

@@ -25,7 +25,7 @@ from gpu.dtypes import DType
 from gpu.errors import Invalid, Unsupported
 from gpu.lazy.host import values_of
 from gpu.lazy.tensor import Tensor
-from gpu.runtime.device import on_host
+from gpu.runtime.values import on_host
 from service.types import dtype_from
 
 F = TypeVar("F", bound=Callable[..., Any])

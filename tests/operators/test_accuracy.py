@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from gpu.runtime.device import Device, on_host
+from gpu.runtime.device import Device
 from gpu.runtime.function import Function, Traced
+from gpu.runtime.values import on_host
 
 pytestmark = [
     pytest.mark.parametrize("dtype", [np.float32, np.float64]),

@@ -11,8 +11,8 @@ from gpu.errors import Invalid
 from gpu.lazy.host import values_of
 from gpu.lazy.tensor import Input, Reshaped, Tensor
 from gpu.lazy.views import replaced
-from gpu.runtime.device import Value, on_host
 from gpu.runtime.packing import resident
+from gpu.runtime.values import Value, on_host
 from service.graphs.graph import Graph
 from service.graphs.running import Datum, Run
 from service.graphs.string_ids import holds_strings

@@ -13,8 +13,8 @@ from gpu.lazy.host import values_of
 from gpu.lazy.sorting import search
 from gpu.lazy.tensor import Tensor, tabulate
 from gpu.lazy.views import replaced
-from gpu.runtime.device import Value, on_host
 from gpu.runtime.packing import packed, resident
+from gpu.runtime.values import Value, on_host
 from service.graphs.running import Datum, Run
 from service.graphs.string_ids import holds_strings
 from service.operators.axes import axis_in

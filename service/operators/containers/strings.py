@@ -14,7 +14,7 @@ from gpu import dtypes
 from gpu.dtypes import BOOL, FLOAT32, STRING, Array, DType
 from gpu.errors import Invalid, TooLarge
 from gpu.lazy.tensor import Tensor, broadcast_shapes
-from gpu.runtime.device import Value, on_host
+from gpu.runtime.values import Value, on_host
 from service.graphs.running import Run
 from service.graphs.string_ids import holds_strings
 from service.limits import bytes_of, check_limit

@@ -13,7 +13,7 @@ from gpu.lazy.sizes import ceil_div
 from gpu.lazy.sorting import argsort, put_along, sort_keys, take_along
 from gpu.lazy.tensor import Tensor, full, tabulate
 from gpu.lazy.views import move_axis, replaced, strided
-from gpu.runtime.device import Value
+from gpu.runtime.values import Value
 from service.graphs.running import Run
 from service.operators.axes import axis_in, expect_rank
 from service.operators.registry import operator

@@ -16,7 +16,7 @@ from gpu.lazy.reductions import reduce
 from gpu.lazy.scans import scan
 from gpu.lazy.sorting import search
 from gpu.lazy.tensor import Shape, Tensor, full, tabulate
-from gpu.runtime.device import Value
+from gpu.runtime.values import Value
 from service.graphs.running import Run
 from service.operators.axes import expect_rank
 from service.operators.math.elementwise import as_scalar

@@ -12,8 +12,8 @@ from gpu.lazy.host import NotOnHost
 from gpu.lazy.sizes import is_static, parameter
 from gpu.lazy.tensor import Tensor, full
 from gpu.lazy.views import concatenate
-from gpu.runtime.device import Value
 from gpu.runtime.packing import resident
+from gpu.runtime.values import Value
 from service.graphs.running import Run
 from service.operators.containers.sequences import joined
 from service.operators.registry import operator

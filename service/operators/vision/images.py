@@ -8,7 +8,7 @@ from PIL import Image
 
 from gpu.dtypes import Array
 from gpu.errors import Invalid, TooLarge
-from gpu.runtime.device import Value, on_host
+from gpu.runtime.values import Value, on_host
 from service.operators.registry import operator
 
 FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")

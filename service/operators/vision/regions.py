@@ -12,7 +12,7 @@ from gpu.lazy.host import values_of
 from gpu.lazy.reductions import reduce
 from gpu.lazy.tensor import Position, Tensor, full, tabulate
 from gpu.lazy.views import padded, strided
-from gpu.runtime.device import Value
+from gpu.runtime.values import Value
 from service.graphs.running import Run
 from service.operators.axes import axes_in, expect_rank, expect_shape
 from service.operators.registry import operator

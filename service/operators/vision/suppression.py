@@ -14,7 +14,7 @@ from gpu.lazy.scans import running_count, true_positions
 from gpu.lazy.sorting import argsort, search, take_along
 from gpu.lazy.tensor import Tensor, full, tabulate
 from gpu.lazy.views import merge_axes
-from gpu.runtime.device import Value, on_host
+from gpu.runtime.values import Value, on_host
 from service.graphs.running import Run
 from service.operators.registry import operator
 
