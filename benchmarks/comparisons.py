@@ -64,7 +64,8 @@ def with_mean(name: str, rows: Iterator[Row], least: float) -> Iterator[Row]:
 
 
 def models(selected: Selected) -> Iterator[Row]:
-    batched = LIGHT_MODELS if device().info.software else MODELS
+    is_whole_table = selected("")
+    batched = LIGHT_MODELS if device().info.software and is_whole_table else MODELS
     sizes = [*((name, 1) for name in MODELS), *((name, 32) for name in batched)]
     cases = [(f"model {name}, batch {batch}", name, batch) for name, batch in sizes]
     rows = (beside_peer(work, model_file(n), sample_inputs(n, batch), 2) for work, n, batch in cases if selected(work))
