@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import uvicorn
 
 from api.server.app import App
-from api.server.heap import reusing_heap
 from api.server.protocol import Protocol
 from api.server.starting import open_app
 from api.settings import Settings
 from gpu.errors import Unavailable
+from service.heap import reuse_large_blocks
 from service.models import find_model_files
 
 YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that those die uncollected
@@ -23,9 +23,10 @@ log = logging.getLogger(__name__)
 
 
 async def serve(settings: Settings, models: Sequence[str]) -> None:
+    reuse_large_blocks(in_all_threads=True)
     files = find_model_files(models)
     with _listen(settings.host, settings.port) as listener:
-        async with reusing_heap(), open_app(settings, files) as app:
+        async with open_app(settings, files) as app:
             await _answer_requests(app, listener, settings)
 
 

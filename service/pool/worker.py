@@ -13,6 +13,7 @@ from gpu.runtime.adapters import adapters, choose_adapters
 from gpu.runtime.device import Device
 from service.engine import Engine
 from service.graphs.schemas import versions
+from service.heap import reuse_large_blocks
 from service.logs import configure_logs
 from service.pool.channel import HEADER, Arena, remaining_bytes
 
@@ -30,6 +31,7 @@ def _keep_pulse(replies: Arena) -> None:
 
 def main() -> None:
     sys.setrecursionlimit(RECURSION_LIMIT)
+    reuse_large_blocks(in_all_threads=False)
     connection, requests, replies = (
         socket.socket(fileno=int(sys.argv[1])),
         Arena(int(sys.argv[2])),
